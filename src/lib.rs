@@ -1,0 +1,7 @@
+//! `seff` for GPUs. `docs/architecture.md` describes the layers; each imports only from those below it.
+
+pub mod analysis;
+pub mod gpu;
+pub mod model;
+pub mod os;
+pub mod slurm;

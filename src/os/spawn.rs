@@ -1,0 +1,50 @@
+//! Starting and ending processes, where that takes `unsafe`.
+#![allow(unsafe_code)]
+
+use nix::sys::signal::SigSet;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// This program again. The link still works after an upgrade has replaced the file.
+pub fn this_program(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpueff").arg(subcommand).current_dir("/");
+    command
+}
+
+/// `spawn` returns only after the exec, so the child has left the caller's process group before
+/// slurmd can kill that group.
+pub fn in_new_session(command: &mut Command) -> &mut Command {
+    // SAFETY: setsid is async-signal-safe and touches no memory.
+    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) }
+}
+
+pub fn with_signal_mask(command: &mut Command, mask: SigSet) -> &mut Command {
+    // SAFETY: pthread_sigmask is async-signal-safe, and the closure owns the set.
+    unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) }
+}
+
+/// Lets go of pipes and locks that a site's script left open. To be called before anything is opened.
+pub fn close_inherited_files() {
+    let open: Vec<i32> = super::procfs::numbered_entries("/proc/self/fd".as_ref()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        unsafe { nix::libc::close(descriptor) };
+    }
+}
+
+/// `ps` would otherwise call a process that was started through `/proc/self/exe` "exe".
+pub fn name_this_process() {
+    let _ = nix::sys::prctl::set_name(c"gpueff");
+}
+
+/// Ends this process as the signal would have, but with no core dump of its own.
+pub fn die_by(signal: i32) {
+    let _ = nix::sys::prctl::set_dumpable(false);
+    let _ = SigSet::empty().thread_set_mask();
+    // SAFETY: restores the default action, which runs none of our code.
+    unsafe {
+        nix::libc::signal(signal, nix::libc::SIG_DFL);
+        nix::libc::raise(signal);
+    }
+}

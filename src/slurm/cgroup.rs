@@ -1,0 +1,64 @@
+//! A job's cgroups, v1 and v2. They are only ever read.
+
+use crate::model::hostlist;
+use crate::model::run::HostUsage;
+use crate::os::procfs::Procfs;
+
+/// Where a process stands in one hierarchy.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    /// Empty for v2.
+    pub controllers: String,
+    /// A job id or a SLUID.
+    pub job: String,
+    pub step: String,
+    /// The job's cgroup, from the hierarchy's root.
+    pub job_path: String,
+}
+
+pub fn placements(procfs: &Procfs, pid: u32) -> Vec<Placement> {
+    procfs.text(&format!("proc/{pid}/cgroup")).unwrap_or_default().lines().filter_map(placement).collect()
+}
+
+fn placement(line: &str) -> Option<Placement> {
+    let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+    // Below `user@N.service` a user can make cgroups of any name.
+    let names: Vec<&str> = path.split('/').take_while(|name| !name.starts_with("user@")).collect();
+    let slurm_at = names.iter().position(|name| name.starts_with("slurm") || name.ends_with("slurmstepd.scope"))?;
+    let step_at = slurm_at + names[slurm_at..].iter().position(|name| name.starts_with("step_"))?;
+    let job = names[step_at - 1];
+    let is_sluid = job.len() == 14 && job.starts_with('s') && job.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    Some(Placement {
+        controllers: controllers.to_owned(),
+        job: job.strip_prefix("job_").or(is_sluid.then_some(job))?.to_owned(),
+        step: names[step_at].trim_start_matches("step_").to_owned(),
+        job_path: names[..step_at].join("/"),
+    })
+}
+
+/// The job's use now. The memory is what it holds at this instant, without the page cache.
+pub fn usage(procfs: &Procfs, placements: &[Placement]) -> HostUsage {
+    let read = |controller: &str, file: &str| {
+        let place = placements.iter().find(|place| place.controllers.split(',').any(|name| name == controller))?;
+        procfs.text(&format!("sys/fs/cgroup/{}{}/{file}", place.controllers, place.job_path))
+    };
+    let whole = |controller, file| read(controller, file)?.trim().parse::<f64>().ok();
+    let keyed = |controller, file, key: &str| {
+        read(controller, file)?.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse::<f64>().ok())
+    };
+    const V2: &str = "";
+    const MIB: f64 = (1 << 20) as f64;
+    /// v1 writes "no limit" as a huge number.
+    const NO_LIMIT_BYTES: f64 = (1u64 << 60) as f64;
+    let cpu_s = keyed(V2, "cpu.stat", "usage_usec").map(|us| us / 1e6);
+    let cpu_set = read(V2, "cpuset.cpus.effective").or_else(|| read("cpuset", "cpuset.cpus"));
+    let memory = keyed(V2, "memory.stat", "anon").or_else(|| keyed("memory", "memory.stat", "total_rss"));
+    let limit = whole(V2, "memory.max").or_else(|| whole("memory", "memory.limit_in_bytes"));
+    HostUsage {
+        at_ms: 0,
+        cpu_s: cpu_s.or_else(|| whole("cpuacct", "cpuacct.usage").map(|ns| ns / 1e9)),
+        cpu_set: cpu_set.and_then(|list| hostlist::numbers(&list)).unwrap_or_default(),
+        memory_peak_mib: memory.map(|bytes| bytes / MIB),
+        memory_limit_mib: limit.filter(|&bytes| bytes < NO_LIMIT_BYTES).map(|bytes| bytes / MIB),
+    }
+}

@@ -1,0 +1,10 @@
+//! What Slurm says of a job: in a hook's environment, in `/proc`, in its files and through its commands.
+
+pub mod allocation;
+pub mod cgroup;
+pub mod commands;
+pub mod conf;
+pub mod devices;
+pub mod hook;
+pub mod show_job;
+pub mod steps;
