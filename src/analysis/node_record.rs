@@ -15,8 +15,8 @@ const MOST_HET_COMPONENTS: u32 = 128;
 /// For a run that is still going, the record ends with its latest sample, or at `now_ms` if that is long ago.
 pub fn build(run: &Run, folds: &[(Holding, Fold)], site: &Site, now_ms: i64, interval_ms: i64) -> Record {
     let latest_ms = folds.iter().filter_map(|(_, fold)| fold.until_ms).max().unwrap_or(run.start_ms);
-    let is_fresh = now_ms - latest_ms < 2 * interval_ms + 2000;
-    let end_ms = run.end_ms.unwrap_or(if is_fresh { latest_ms } else { now_ms });
+    let is_fresh = |sampled_ms: i64| run.end_ms.is_none() && now_ms - sampled_ms < 2 * interval_ms + 2000;
+    let end_ms = run.end_ms.unwrap_or(if is_fresh(latest_ms) { latest_ms } else { now_ms });
     let node = node(run, end_ms);
     let cpu_set = run.observed.host.as_ref().map_or(&[][..], |host| &host.cpu_set);
     let in_slurm = matches!(run.launch.kind, JobKind::Batch | JobKind::Interactive);
@@ -26,7 +26,7 @@ pub fn build(run: &Run, folds: &[(Holding, Fold)], site: &Site, now_ms: i64, int
             slurm_index: holding.grant.slurm_index.filter(|_| in_slurm),
             near_cpus: (!cpu_set.is_empty() && !local_cpus.is_empty())
                 .then(|| cpu_set.iter().any(|cpu| local_cpus.contains(cpu))),
-            ..fold.describe(run, holding, end_ms)
+            ..fold.describe(run, holding, end_ms, fold.until_ms.is_some_and(is_fresh))
         }
     };
     let mut gpus: Vec<GpuRecord> = folds.iter().map(describe).collect();
@@ -75,6 +75,7 @@ fn job(run: &Run, node: &Node) -> Job {
             Some(_) if ending.exit_code.is_some_and(|code| code != 0) || ending.signal.is_some() => State::Failed,
             Some(_) => State::Ended,
         },
+        slurm_state: None,
         exit_code: ending.exit_code,
         signal: ending.signal,
     }

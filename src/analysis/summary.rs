@@ -49,12 +49,10 @@ fn summary(record: &Record) -> Summary {
     let figures = figures(&gpus);
     // One unknown share makes the total unknown, rather than too small.
     let gpu_hours = gpus.iter().map(|gpu| gpu.gpu_hours()).sum::<Option<f64>>().filter(|_| !gpus.is_empty());
-    let hours = |part: &dyn Fn(&GpuRecord) -> Option<f64>| {
-        gpu_hours.map(|_| gpus.iter().filter_map(|gpu| part(gpu)).sum::<f64>())
-    };
-    let known_hours = hours(&|gpu| gpu.busy_pct().and(Some(gpu.share? * gpu.known_s().min(gpu.held_s?) / 3600.0)));
-    let idle_hours = hours(&GpuRecord::idle_gpu_hours).zip(known_hours).map(|(idle, known)| idle.min(known));
-    let difference = |whole: Option<f64>, part: Option<f64>| Some(whole? - part?);
+    let hours =
+        |part: fn(&GpuRecord) -> Option<f64>| gpu_hours.map(|_| gpus.iter().filter_map(|gpu| part(gpu)).sum::<f64>());
+    let (busy_hours, idle_hours) = (hours(GpuRecord::busy_gpu_hours), hours(GpuRecord::idle_gpu_hours));
+    let unmeasured_hours = || Some((gpu_hours? - busy_hours? - idle_hours?).max(0.0));
     let precise = |value: Option<f64>| value.map(|value| rounded(value, 7));
 
     let rates = &record.site.rates;
@@ -65,9 +63,9 @@ fn summary(record: &Record) -> Summary {
     Summary {
         gpus: gpus.len(),
         gpu_hours: precise(gpu_hours),
-        busy_gpu_hours: precise(difference(known_hours, idle_hours)),
+        busy_gpu_hours: precise(busy_hours),
         idle_gpu_hours: precise(idle_hours),
-        unmeasured_gpu_hours: precise(difference(gpu_hours, known_hours)),
+        unmeasured_gpu_hours: precise(unmeasured_hours()),
         cost: precise(charges.and_then(|charges| known_sum(charges.into_iter().map(Some)))),
         co2_kg: precise(rates.co2_g_per_kwh.zip(kwh).map(|(grams, kwh)| grams * kwh / 1e3)),
         figures,

@@ -17,6 +17,13 @@ pub struct GpuInfo {
     pub mig: Option<MigInstance>,
 }
 
+impl GpuInfo {
+    /// `2`, or `2.1` for a MIG instance.
+    pub fn number(&self) -> String {
+        self.mig.as_ref().map_or(self.index.to_string(), |mig| format!("{}.{}", self.index, mig.number))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MigInstance {
     pub card_uuid: String,

@@ -54,6 +54,8 @@ pub struct Launch {
     pub node_count: u32,
     pub cpus: Option<u32>,
     pub slurm_start_unix_s: Option<i64>,
+    /// Its time limit when it started.
+    pub slurm_end_unix_s: Option<i64>,
     pub work_dir: Option<OsString>,
     /// As typed: relative, and with `%` patterns unexpanded.
     pub stdout: Option<OsString>,
@@ -81,13 +83,17 @@ impl Launch {
         self.node_count <= 1 || hostlist::expand(&self.node_list).is_none_or(|nodes| nodes.first() == Some(&self.node))
     }
 
+    pub fn is_named(&self, id_or_sluid: &str) -> bool {
+        id_or_sluid == self.job_id || Some(id_or_sluid) == self.sluid.as_deref()
+    }
+
     /// Unknown for a process that `/proc` did not show.
     pub fn owns(&self, process: &Process) -> Option<bool> {
         let uid = process.uid?;
         let Some(claim) = &process.claim else {
             return Some(false);
         };
-        let named = claim.job == self.job_id || Some(&claim.job) == self.sluid.as_ref();
+        let named = self.is_named(&claim.job);
         Some(match claim.by {
             // Anyone can set a variable. In a heterogeneous step it names the first component.
             Evidence::Environment => {
@@ -171,6 +177,11 @@ pub struct JobFacts {
 }
 
 impl JobFacts {
+    /// Whether the controller could add nothing that a report needs.
+    pub fn is_complete(&self) -> bool {
+        self.name.is_some() && self.array_settled
+    }
+
     pub fn fill_from(&mut self, other: Self) {
         self.name = self.name.take().or(other.name);
         self.started_unix_s = self.started_unix_s.or(other.started_unix_s);
@@ -271,7 +282,8 @@ pub enum Resolution {
 /// A grant with the samples that belong to it: those inside its window.
 #[derive(Clone, Debug, Default)]
 pub struct Holding {
-    pub id: i64,
+    /// `None` until it is stored.
+    pub id: Option<i64>,
     pub grant: Grant,
     pub window: Window,
 }

@@ -47,12 +47,23 @@ pub fn energy(joules: f64) -> String {
     }
 }
 
-pub fn gpu_time(gpu_hours: f64) -> String {
+fn gpu_time_unit(gpu_hours: f64) -> (f64, &'static str) {
     match gpu_hours * 60.0 {
-        ..2.0 => format!("{:.0} GPU-seconds", gpu_hours * 3600.0),
-        2.0..60.0 => format!("{:.0} GPU-minutes", gpu_hours * 60.0),
-        _ => format!("{} GPU-hours", number(gpu_hours)),
+        ..2.0 => (3600.0, "GPU-seconds"),
+        2.0..60.0 => (60.0, "GPU-minutes"),
+        _ => (1.0, "GPU-hours"),
     }
+}
+
+pub fn gpu_time(gpu_hours: f64) -> String {
+    format!("{} {}", gpu_time_number(gpu_hours, gpu_hours), gpu_time_unit(gpu_hours).1)
+}
+
+/// The bare number, in the unit that suits `whole_gpu_hours`.
+pub fn gpu_time_number(gpu_hours: f64, whole_gpu_hours: f64) -> String {
+    let (factor, _) = gpu_time_unit(whole_gpu_hours);
+    let decimals = usize::from(whole_gpu_hours * factor < if factor == 1.0 { 99.95 } else { 9.95 });
+    format!("{:.decimals$}", gpu_hours * factor)
 }
 
 pub fn count(count: usize, noun: &str) -> String {
@@ -74,6 +85,10 @@ pub fn seconds_between(from: DateTime<Utc>, to: DateTime<Utc>) -> f64 {
 
 pub fn unix_time(unix_ms: i64) -> DateTime<Utc> {
     DateTime::from_timestamp_millis(unix_ms).unwrap_or_default()
+}
+
+pub fn unix_s(time: DateTime<Utc>) -> f64 {
+    time.timestamp_millis() as f64 / 1e3
 }
 
 pub fn rounded(value: f64, decimals: i32) -> f64 {

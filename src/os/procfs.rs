@@ -23,6 +23,8 @@ pub struct ProcStat {
     pub name: String,
     pub parent: u32,
     pub started_ticks: u64,
+    /// False for a process that is ending, and for a kernel thread.
+    pub has_memory: bool,
 }
 
 impl Default for Procfs {
@@ -34,6 +36,10 @@ impl Default for Procfs {
 impl Procfs {
     pub fn under(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
+    }
+
+    pub fn path(&self, from_root: &str) -> PathBuf {
+        self.root.join(from_root)
     }
 
     /// Any file of the kernel's, by its path from the root.
@@ -57,7 +63,8 @@ impl Procfs {
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let mut fields = rest.split_whitespace();
         let parent = fields.nth(1)?.parse().ok()?;
-        Some(ProcStat { pid, name: name.to_owned(), parent, started_ticks: fields.nth(17)?.parse().ok()? })
+        let started_ticks = fields.nth(17)?.parse().ok()?;
+        Some(ProcStat { pid, name: name.to_owned(), parent, started_ticks, has_memory: fields.next()? != "0" })
     }
 
     /// The process itself, then its parent, and so on.

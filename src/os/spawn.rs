@@ -48,3 +48,30 @@ pub fn die_by(signal: i32) {
         nix::libc::raise(signal);
     }
 }
+
+/// Also for a process that is stuck in a call, and so would not see its pipe close.
+pub fn die_with_parent() {
+    let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
+}
+
+/// A parent that ignored SIGCHLD passes that on, and children's exit statuses would be lost.
+pub fn hear_of_children() {
+    // SAFETY: restores the default action, which runs none of our code.
+    unsafe { nix::libc::signal(nix::libc::SIGCHLD, nix::libc::SIG_DFL) };
+}
+
+/// Leaves a job's private view of the file systems, which ends with the job. To be called before any thread exists.
+pub fn join_mounts_of_init() -> anyhow::Result<()> {
+    Ok(nix::sched::setns(std::fs::File::open("/proc/1/ns/mnt")?, nix::sched::CloneFlags::CLONE_NEWNS)?)
+}
+
+/// Exits with 0 from any thread. slurmd waits until all have closed the hook's pipe, and a thread that is stuck
+/// in the kernel would keep it open.
+pub fn vanish() -> ! {
+    if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
+        let _ = nix::unistd::dup2_stdout(&null);
+        let _ = nix::unistd::dup2_stderr(&null);
+    }
+    // SAFETY: ends the process, and runs no handlers that another thread could be in the middle of.
+    unsafe { nix::libc::_exit(0) }
+}

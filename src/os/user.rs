@@ -12,17 +12,24 @@ pub struct Account {
     pub home: PathBuf,
 }
 
+impl From<User> for Account {
+    fn from(user: User) -> Self {
+        Self { name: user.name, gid: user.gid.as_raw(), home: user.dir }
+    }
+}
+
 pub fn current_uid() -> u32 {
     unistd::geteuid().as_raw()
 }
 
-pub fn current_gid() -> u32 {
-    unistd::getegid().as_raw()
+pub fn account(uid: u32) -> Option<Account> {
+    User::from_uid(Uid::from_raw(uid)).ok()?.map(Account::from)
 }
 
-pub fn account(uid: u32) -> Option<Account> {
-    let user = User::from_uid(Uid::from_raw(uid)).ok()??;
-    Some(Account { name: user.name, gid: user.gid.as_raw(), home: user.dir })
+/// The uid too.
+pub fn named(name: &str) -> Result<(u32, Account)> {
+    let user = User::from_name(name).ok().flatten().with_context(|| format!("there is no user \"{name}\""))?;
+    Ok((user.uid.as_raw(), user.into()))
 }
 
 pub fn group_id(name: &str) -> Result<u32> {

@@ -1,8 +1,11 @@
-//! A job's cgroups, v1 and v2. They are only ever read.
+//! A job's cgroups, v1 and v2.
 
 use crate::model::hostlist;
 use crate::model::run::HostUsage;
 use crate::os::procfs::Procfs;
+use anyhow::{Context, Result};
+use std::fs::File;
+use std::io::Write;
 
 /// Where a process stands in one hierarchy.
 #[derive(Clone, Debug, PartialEq)]
@@ -61,4 +64,24 @@ pub fn usage(procfs: &Procfs, placements: &[Placement]) -> HostUsage {
         memory_peak_mib: memory.map(|bytes| bytes / MIB),
         memory_limit_mib: limit.filter(|&bytes| bytes < NO_LIMIT_BYTES).map(|bytes| bytes / MIB),
     }
+}
+
+/// Under `PrologFlags=RunInJob` a hook's child starts in the job's cgroups, with the job's devices, memory limit
+/// and fate. Moves it to the root of each such hierarchy. Returns whether it was in one.
+pub fn leave_job(procfs: &Procfs, pid: u32) -> Result<bool> {
+    let placements = placements(procfs, pid);
+    for place in &placements {
+        let hierarchy = match place.controllers.as_str() {
+            // Beside v1, the v2 hierarchy is mounted here.
+            "" if procfs.path("sys/fs/cgroup/unified").is_dir() => "unified",
+            controllers => controllers.trim_start_matches("name="),
+        };
+        let members = procfs.path(&format!("sys/fs/cgroup/{hierarchy}/cgroup.procs"));
+        let moved =
+            File::options().write(true).open(&members).and_then(|mut file| file.write_all(pid.to_string().as_bytes()));
+        moved.with_context(|| {
+            format!("cannot leave the job's cgroup through {}; run the sampler as a service", members.display())
+        })?;
+    }
+    Ok(!placements.is_empty())
 }

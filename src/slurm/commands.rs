@@ -28,8 +28,7 @@ pub fn run_installed(install: &SlurmInstall, program: &str, arguments: &[&str]) 
     run(command.args(arguments), ANSWER_LIMIT)
 }
 
-/// Runs a program of Slurm's as the caller would, with its output in a fixed form.
-pub fn run(command: &mut Command, limit: Duration) -> Result<Output> {
+fn run(command: &mut Command, limit: Duration) -> Result<Output> {
     // These would filter or reformat the answer.
     for (name, _) in std::env::vars_os() {
         if ["SQUEUE_", "SINFO_", "SACCT_", "SCONTROL_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
@@ -42,10 +41,15 @@ pub fn run(command: &mut Command, limit: Duration) -> Result<Output> {
     output.and_then(child::successful).with_context(|| format!("{program} failed"))
 }
 
-/// The caller's jobs whose epilogs have not all finished. Empty where there is no Slurm to ask.
-pub fn completing_jobs(uid: u32) -> Vec<String> {
-    let mut squeue = Command::new("squeue");
-    squeue.args(["--noheader", "--states=COMPLETING", "--format=%A", &format!("--user={uid}")]);
-    let listing = run(&mut squeue, Duration::from_secs(2)).map(|output| output.stdout).unwrap_or_default();
-    String::from_utf8_lossy(&listing).split_whitespace().map(str::to_owned).collect()
+/// What a program on the caller's PATH prints.
+pub fn ask(program: &str, arguments: &[&str], limit: Duration) -> Result<String> {
+    Ok(String::from_utf8_lossy(&run(Command::new(program).args(arguments), limit)?.stdout).into_owned())
+}
+
+/// Whether the failure is that there is no such program.
+pub fn is_missing(error: &anyhow::Error) -> bool {
+    error
+        .root_cause()
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::NotFound)
 }

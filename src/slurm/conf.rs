@@ -9,7 +9,7 @@ const DEEPEST_INCLUDE: u32 = 8;
 
 /// Keys are in lower case. Only the first setting of a line is kept, which is all that global settings have.
 #[derive(Debug, Default)]
-pub struct SlurmConf(HashMap<String, String>);
+pub struct SlurmConf(HashMap<String, Vec<String>>);
 
 impl SlurmConf {
     pub fn read(slurm_conf: &Path) -> Result<Self> {
@@ -35,7 +35,7 @@ impl SlurmConf {
                 _ => {
                     if let Some((key, rest)) = line.split_once('=') {
                         let value = rest.split_whitespace().next().unwrap_or_default().trim_matches('"');
-                        self.0.insert(key.trim().to_lowercase(), value.to_owned());
+                        self.0.entry(key.trim().to_lowercase()).or_default().push(value.to_owned());
                     }
                 }
             }
@@ -44,7 +44,12 @@ impl SlurmConf {
     }
 
     pub fn value(&self, key: &str) -> &str {
-        self.0.get(key).map_or("", String::as_str)
+        self.values(key).last().map_or("", String::as_str)
+    }
+
+    /// Of a key that may stand several times, as `Prolog` may.
+    pub fn values(&self, key: &str) -> &[String] {
+        self.0.get(key).map_or(&[], Vec::as_slice)
     }
 
     pub fn lists(&self, key: &str, word: &str) -> bool {

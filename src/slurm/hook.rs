@@ -48,6 +48,7 @@ pub fn launch(env: &Environment) -> Result<Launch> {
         node_list,
         cpus,
         slurm_start_unix_s: env.number("SLURM_JOB_START_TIME").filter(|&start| start > 0),
+        slurm_end_unix_s: env.number("SLURM_JOB_END_TIME").filter(|&end: &i64| (1..1 << 40).contains(&end)),
         work_dir: env.raw("SLURM_JOB_WORK_DIR"),
         stdout: env.raw("SLURM_JOB_STDOUT"),
         wish: wish(&env.raw("SLURM_JOB_COMMENT").unwrap_or_default().to_string_lossy()),

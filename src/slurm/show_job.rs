@@ -83,7 +83,7 @@ pub fn parse(printed: &str, job_id: &str, node: &str) -> Result<ShownJob> {
 }
 
 /// Reads `gpu:a:2(IDX:0-1)`, `shard:2(IDX:1)` and `shard:2(0/4,2/4)`.
-fn held_gpus(gres: &str) -> Option<Vec<HeldGpu>> {
+pub(super) fn held_gpus(gres: &str) -> Option<Vec<HeldGpu>> {
     let mut held = Vec::new();
     for item in hostlist::split_outside(gres, '(', ')') {
         let name = item.split([':', '(']).next()?;

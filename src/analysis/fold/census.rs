@@ -4,7 +4,7 @@ use super::trusted_count;
 use crate::model::process::{Process, ProcessKind};
 use crate::model::record::{ProcessRecord, StepRecord};
 use crate::model::run::{Grant, Launch, Run};
-use crate::model::sample::{Metric, ProcessSample, Sample, joint_peak_mib};
+use crate::model::sample::{Metric, ProcessSample, Sample, Stay, joint_peak_mib};
 use crate::model::stat::{Stat, kept, known_max};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -90,8 +90,11 @@ impl Census {
             let new = || Resident { process: process.clone(), kind: listed.kind, ..Resident::default() };
             let resident = roll.note(&[listed], |other| other.process.key() == process.key(), new);
             let stay_ms: i64 = listed.stays.iter().map(|stay| stay.to_ms - stay.from_ms).sum();
+            // A process is first seen up to a poll after it came, and its work from before must not swell its mean.
+            let seen_part = work_during_stays(sample, listed)
+                .map_or(1.0, |during| during / listed.work_part.unwrap_or(1.0).max(during));
             let while_there = |stat: Stat, part: Option<f32>| {
-                stat.mean().and(part).map(|part| (stat.integral() * 1e3 / stay_ms as f64) as f32 * part)
+                stat.mean().and(part).map(|part| (stat.integral() * 1e3 / stay_ms as f64) as f32 * part * seen_part)
             };
             resident.util_pct.add(while_there(sample.util_pct, listed.work_part), stay_ms);
             resident
@@ -154,4 +157,15 @@ impl Census {
         };
         (self.steps.entries.iter().map(describe).collect(), self.steps.omitted)
     }
+}
+
+/// The part of the sample's work that fell while the process was listed. `None` if none did.
+fn work_during_stays(sample: &Sample, listed: &ProcessSample) -> Option<f32> {
+    let (mut during, mut all) = (0.0, 0.0);
+    for (from_ms, slice) in sample.timed_slices() {
+        let overlap_ms = |stay: &Stay| (stay.to_ms.min(from_ms + slice.length_ms) - stay.from_ms.max(from_ms)).max(0);
+        during += slice.util_pct.unwrap_or(0.0) * listed.stays.iter().map(overlap_ms).sum::<i64>() as f32;
+        all += slice.util_pct.unwrap_or(0.0) * slice.length_ms as f32;
+    }
+    (during > 0.0).then(|| during / all)
 }

@@ -60,7 +60,7 @@ impl Fold {
     }
 
     /// The GPU's part of a record that ends at `end_ms`. Facts of the node and the job are left to the caller.
-    pub fn describe(&self, run: &Run, holding: &Holding, end_ms: i64) -> GpuRecord {
+    pub fn describe(&self, run: &Run, holding: &Holding, end_ms: i64, is_live: bool) -> GpuRecord {
         let (grant, origin_ms) = (&holding.grant, holding.window.from_ms);
         let gpu = grant.gpu.as_ref();
         let mig = gpu.and_then(|gpu| gpu.mig.as_ref());
@@ -97,8 +97,10 @@ impl Fold {
                 memory_mib: card.memory_mib,
                 energy_j: card.energy_j,
                 metrics: card.metrics,
+                latest: self.card.as_ref().map(|card| card.latest).filter(|_| is_live),
             }),
             activity: self.own.activity(run),
+            latest: is_live.then_some(self.own.latest),
             processes,
             processes_omitted,
             steps,

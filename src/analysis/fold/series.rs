@@ -1,7 +1,7 @@
 //! Utilization, memory, energy and the other metrics over a whole run.
 
 use super::activity::Phases;
-use crate::model::record::{Activity, EnergySource, Figures, Memory, Spread, Utilization};
+use crate::model::record::{Activity, EnergySource, Figures, Latest, Memory, Spread, Utilization};
 use crate::model::run::Run;
 use crate::model::sample::{Counter, Metric, Sample};
 use crate::model::site::Thresholds;
@@ -21,6 +21,7 @@ pub struct Series {
     integrated_j: f64,
     energy_correction: Rise,
     phases: Phases,
+    pub latest: Latest,
 }
 
 impl Series {
@@ -39,6 +40,12 @@ impl Series {
             self.metrics.entry(*metric).or_default().merge(*stat);
         }
         self.phases.add(sample, limits);
+        self.latest = Latest {
+            util_pct: kept(sample.util_pct.mean()),
+            memory_mib: sample.over_slices(|slice| slice.memory_mib).max(),
+            power_w: kept(power.mean()),
+            temperature_c: kept(sample.metric(Metric::TemperatureC).mean()),
+        };
     }
 
     pub fn util_known_ms(&self) -> i64 {

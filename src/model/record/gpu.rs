@@ -39,6 +39,8 @@ pub struct GpuRecord {
     /// estimates, and its memory is that of its processes.
     pub card: Option<CardTotals>,
     pub activity: Activity,
+    /// Of a running job: the last sample, unless the GPU has fallen silent.
+    pub latest: Option<Latest>,
     /// The job's own, and strangers; never those of jobs that share the GPU by right.
     pub processes: Vec<ProcessRecord>,
     /// Counted but not listed, past the limit of the list.
@@ -79,8 +81,21 @@ impl GpuRecord {
         Some(self.of_share(self.figures.util_pct.mean?) * measured_part)
     }
 
+    /// The measured time since its last work, or since the start if it has had none.
+    pub fn idle_now_s(&self) -> Option<f64> {
+        if self.activity.work.is_some() { self.activity.idle_end_s } else { self.activity.idle_start_s }
+    }
+
+    fn known_gpu_hours(&self) -> Option<f64> {
+        Some(self.share? * self.known_s().min(self.held_s?) / 3600.0)
+    }
+
+    pub fn busy_gpu_hours(&self) -> Option<f64> {
+        Some(self.known_gpu_hours()? * self.busy_pct()? / 100.0)
+    }
+
     pub fn idle_gpu_hours(&self) -> Option<f64> {
-        Some(self.share? * self.known_s() / 3600.0 * (1.0 - self.busy_pct()? / 100.0))
+        Some(self.known_gpu_hours()? - self.busy_gpu_hours()?)
     }
 
     /// A utilization as a percentage of what the job held: a quarter of a card, 20% busy, is 80% used.
@@ -196,6 +211,16 @@ pub struct CardTotals {
     pub memory_mib: Memory,
     pub energy_j: Option<f64>,
     pub metrics: BTreeMap<Metric, Spread>,
+    pub latest: Option<Latest>,
+}
+
+/// Means over one sample, but for the memory, which is its peak.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Latest {
+    pub util_pct: Option<f64>,
+    pub memory_mib: Option<f64>,
+    pub power_w: Option<f64>,
+    pub temperature_c: Option<f64>,
 }
 
 /// When the GPU worked. Only measured time counts.

@@ -11,7 +11,7 @@ use super::site::Site;
 use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 pub const VERSION: u32 = 1;
 
@@ -43,6 +43,12 @@ impl Record {
         let mut names = hostlist::expand(&self.job.node_list).unwrap_or_default();
         names.retain(|name| !self.is_complete() && !reported.contains(name.as_str()));
         names
+    }
+
+    /// The distinct models of its GPUs.
+    pub fn models(&self) -> Vec<&str> {
+        let names: BTreeSet<&str> = self.allocated().filter_map(|gpu| gpu.name.as_deref()).collect();
+        names.into_iter().collect()
     }
 
     pub fn is_complete(&self) -> bool {
@@ -103,12 +109,25 @@ pub struct Job {
     pub ended_at: DateTime<Utc>,
     pub elapsed_s: Option<f64>,
     pub state: State,
+    /// As `sacct` has it, in lower case. Known only where `collect` could ask.
+    pub slurm_state: Option<String>,
     /// Null where Slurm said 0, which it also says of a cancelled or timed-out job.
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
 }
 
 impl Job {
+    /// An array's id names each of its tasks.
+    pub fn is_named(&self, name: &JobRef) -> bool {
+        let is_id = |id: &String| *id == self.id || self.array.is_some_and(|array| id.parse() == Ok(array.job_id));
+        *name == self.reference() || matches!(name, JobRef::Id(id) if is_id(id))
+    }
+
+    /// Slurm's own word where it is known.
+    pub fn state_word(&self) -> String {
+        self.slurm_state.clone().unwrap_or_else(|| super::word(self.state))
+    }
+
     /// The job as `squeue` names it.
     pub fn reference(&self) -> JobRef {
         match (self.array, self.het) {
@@ -217,7 +236,7 @@ pub struct ArrayRecord {
 }
 
 /// What `gpueff report --format json` prints.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Document {
     Job(Box<Record>),

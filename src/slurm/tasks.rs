@@ -7,6 +7,8 @@ use crate::os::procfs::{ProcStat, Procfs};
 use std::collections::HashMap;
 use std::path::Path;
 
+/// Set in the steps that `watch` and `report` start, which say nothing of the job.
+pub const VISITOR_MARK: &str = "GPUEFF_VISITOR";
 const STEP_DAEMON: &str = "slurmstepd";
 
 /// By the best evidence that there is.
@@ -36,7 +38,7 @@ fn step_of_daemon(procfs: &Procfs, process: &ProcStat) -> Option<Claim> {
 }
 
 /// Every process that a slurmstepd has started, with its job and step.
-pub fn tasks(procfs: &Procfs) -> Vec<(u32, Claim)> {
+pub fn all(procfs: &Procfs) -> Vec<(u32, Claim)> {
     let processes: Vec<ProcStat> = procfs.pids().filter_map(|pid| procfs.stat(pid)).collect();
     let daemons: HashMap<u32, Claim> =
         processes.iter().filter_map(|process| Some((process.pid, step_of_daemon(procfs, process)?))).collect();
@@ -47,7 +49,7 @@ pub fn tasks(procfs: &Procfs) -> Vec<(u32, Claim)> {
 /// What one of the job's tasks tells. `None` if it has no job environment, as the extern step's has not.
 pub fn facts(procfs: &Procfs, pid: u32, is_batch_script: bool, launch: &Launch) -> Option<JobFacts> {
     let env = procfs.environment(pid);
-    env.raw("SLURM_JOB_ID")?;
+    env.raw("SLURM_JOB_ID").filter(|_| env.raw(VISITOR_MARK).is_none())?;
     let is_file = |path: &&Path| path.is_absolute() && !path.starts_with("/dev");
     let output = is_batch_script.then(|| procfs.link(pid, "fd/1")).flatten();
     let output = output.as_deref().filter(is_file);

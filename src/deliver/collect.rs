@@ -1,0 +1,240 @@
+//! Loads records into a cluster's database, a batch to a transaction.
+
+use super::intake::{self, RecordFile, Verdict};
+use super::spool::Spool;
+use crate::analysis::summary;
+use crate::model::record::{Record, State};
+use crate::os::user;
+use crate::report::js1;
+use crate::slurm::accounting::{self, Accounts};
+use crate::slurm::commands;
+use crate::store::database::{Address, Database};
+use crate::store::ledger;
+use anyhow::{Context, Result, anyhow};
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::mpsc;
+
+const RECORDS_A_BATCH: usize = 2000;
+/// Bounds the memory where records are large.
+const GPUS_AND_PROCESSES_A_BATCH: usize = 20_000;
+/// For this long after its end, Slurm's accounts are asked again about a job that they did not have yet.
+const ACCOUNTS_LAG_S: f64 = 6.0 * 3600.0;
+
+/// What a person watching is told.
+pub trait Progress: Sync {
+    fn expect(&self, records: u64);
+    fn advance(&self, records: u64);
+    fn warn(&self, message: &anyhow::Error);
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub loaded: u64,
+    pub failed: u64,
+    pub comments_written: u64,
+}
+
+pub struct Collector<'a> {
+    pub database: &'a Database,
+    pub spool: Option<&'a Spool>,
+    pub asks_sacct: bool,
+    pub writes_admin_comments: bool,
+    pub progress: &'a dyn Progress,
+    pub outcome: Outcome,
+    /// Those that `sacct` has failed for.
+    pub unaccounted_clusters: HashSet<Option<String>>,
+}
+
+#[derive(Default)]
+struct Batch<'a> {
+    records: Vec<Record>,
+    spooled: Vec<&'a RecordFile>,
+    weight: usize,
+    failed: u64,
+}
+
+impl Batch<'_> {
+    /// Returns whether it is full.
+    fn add(&mut self, record: Record) -> bool {
+        self.weight += record.gpus.iter().map(|gpu| 1 + gpu.processes.len()).sum::<usize>();
+        self.records.push(record);
+        self.records.len() >= RECORDS_A_BATCH || self.weight >= GPUS_AND_PROCESSES_A_BATCH
+    }
+}
+
+impl Collector<'_> {
+    pub fn collect(mut self, paths: &[PathBuf]) -> Result<Outcome> {
+        let (mut record_files, mut databases) = (Vec::new(), Vec::new());
+        for path in paths {
+            if path.is_dir() {
+                record_files.extend(intake::in_folder(path, self.spool.map(|spool| spool.dir.as_path()))?);
+            } else if intake::is_database(path)? {
+                databases.push((path, Database::open(&Address::File(path.clone()))?));
+            } else {
+                record_files.push(RecordFile { path: path.clone(), is_spooled: false, is_found: false });
+            }
+        }
+        let counts = databases.iter().map(|(_, database)| ledger::record_count(database.sql()));
+        self.progress.expect(record_files.len() as u64 + counts.sum::<Result<u64>>()?);
+        self.settle_earlier()?;
+        self.load_files(&record_files)?;
+        for (path, database) in databases {
+            let mut batch = Batch::default();
+            ledger::each_record(database.sql(), |record| {
+                match record {
+                    Ok(record) => {
+                        return if batch.add(record) { self.store(std::mem::take(&mut batch)) } else { Ok(()) };
+                    }
+                    Err(why) => self.progress.warn(&anyhow!("{}: {why}", path.display())),
+                }
+                batch.failed += 1;
+                Ok(())
+            })?;
+            self.store(batch)?;
+        }
+        Ok(self.outcome)
+    }
+
+    /// One thread reads the next batch while this one stores the last.
+    fn load_files(&mut self, record_files: &[RecordFile]) -> Result<()> {
+        let writer = self.spool.map(Spool::writer_uid).transpose()?.flatten();
+        let named_owners: Vec<u32> = writer.into_iter().chain([user::current_uid(), 0]).collect();
+        let found_owners = writer.map_or(named_owners.clone(), |writer| vec![writer]);
+        let progress = self.progress;
+        std::thread::scope(|scope| {
+            let (full, batches) = mpsc::sync_channel(0);
+            scope.spawn(move || {
+                let mut batch = Batch::default();
+                for file in record_files {
+                    let why = match file.judge(if file.is_found { &found_owners } else { &named_owners }) {
+                        Verdict::Gone => continue,
+                        Verdict::Good(record) => {
+                            batch.spooled.extend(file.is_spooled.then_some(file));
+                            if batch.add(*record) {
+                                full.send(std::mem::take(&mut batch)).ok()?;
+                            }
+                            continue;
+                        }
+                        Verdict::Bad(why) if file.is_spooled => match file.set_aside(&why) {
+                            Ok(aside) => anyhow!("{why:#}; set aside as {}", aside.display()),
+                            Err(error) => anyhow!("{why:#}; {error:#}"),
+                        },
+                        Verdict::Bad(why) | Verdict::Unreadable(why) => why,
+                    };
+                    progress.warn(&why);
+                    batch.failed += 1;
+                }
+                full.send(batch).ok()
+            });
+            batches.into_iter().try_for_each(|batch| self.store(batch))
+        })
+    }
+
+    fn store(&mut self, mut batch: Batch) -> Result<()> {
+        let count = batch.records.len() as u64;
+        let (accounts, _) = self.fill_in(&mut batch.records);
+        self.commit(batch.records, &accounts)?;
+        for file in batch.spooled {
+            match std::fs::remove_file(&file.path) {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                    return Err(error).with_context(|| format!("stored {}, but cannot remove it", file.path.display()));
+                }
+                _ => {}
+            }
+        }
+        (self.outcome.loaded, self.outcome.failed) = (self.outcome.loaded + count, self.outcome.failed + batch.failed);
+        self.progress.advance(count + batch.failed);
+        Ok(())
+    }
+
+    fn commit(&mut self, mut records: Vec<Record>, accounts: &BTreeMap<Option<String>, Accounts>) -> Result<()> {
+        let (sql, mut attempts) = (self.database.sql(), Vec::new());
+        if !records.is_empty() {
+            sql.write(&mut || ledger::put(sql, std::mem::take(&mut records)).map(|stored| attempts = stored))?;
+        }
+        let is_final = |record: &&Record| {
+            self.writes_admin_comments && !matches!(record.job.state, State::Running | State::Requeued)
+        };
+        for record in attempts.iter().filter(is_final).collect::<Vec<_>>() {
+            let written =
+                accounts.get(&record.job.cluster).map_or(Ok(false), |accounts| write_admin_comment(record, accounts));
+            match written {
+                Ok(written) => self.outcome.comments_written += u64::from(written),
+                Err(error) => self.progress.warn(&error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Asks again about what earlier runs stored.
+    fn settle_earlier(&mut self) -> Result<()> {
+        let sql = self.database.sql();
+        let since_unix_s = chrono::Utc::now().timestamp() as f64 - ACCOUNTS_LAG_S;
+        for ids in
+            if self.asks_sacct { ledger::unsettled(sql, since_unix_s)? } else { Vec::new() }.chunks(RECORDS_A_BATCH / 4)
+        {
+            let mut records = ids.iter().map(|id| ledger::records_of(sql, *id)).collect::<Result<Vec<_>>>()?.concat();
+            let (accounts, changed) = self.fill_in(&mut records);
+            self.commit(
+                records.into_iter().zip(changed).filter_map(|(record, changed)| changed.then_some(record)).collect(),
+                &accounts,
+            )?;
+            if accounts.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the accounts by cluster, and which records they changed.
+    fn fill_in(&mut self, records: &mut [Record]) -> (BTreeMap<Option<String>, Accounts>, Vec<bool>) {
+        let mut ids: BTreeMap<&Option<String>, Vec<&str>> = BTreeMap::new();
+        for job in
+            records.iter().map(|record| &record.job).filter(|job| self.asks_sacct && job.id.parse::<u32>().is_ok())
+        {
+            ids.entry(&job.cluster).or_default().push(&job.id);
+        }
+        let mut accounts = BTreeMap::new();
+        for (cluster, mut ids) in ids {
+            ids.sort_unstable();
+            ids.dedup();
+            match (!self.unaccounted_clusters.contains(cluster)).then(|| Accounts::ask(cluster.as_deref(), &ids)) {
+                Some(Ok(found)) => drop(accounts.insert(cluster.clone(), found)),
+                Some(Err(error)) => {
+                    self.unaccounted_clusters.insert(cluster.clone());
+                    if self.writes_admin_comments || !commands::is_missing(&error) {
+                        self.progress.warn(&error.context("job states are not filled in"));
+                    }
+                }
+                None => {}
+            }
+        }
+        let fill = |record: &mut Record| {
+            let changed = accounts.get(&record.job.cluster).is_some_and(|accounts: &Accounts| accounts.fill_in(record));
+            if changed {
+                *record = summary::conclude(std::mem::take(record));
+            }
+            changed
+        };
+        let changed = records.iter_mut().map(fill).collect();
+        (accounts, changed)
+    }
+}
+
+/// Returns whether it wrote one. A comment that this program did not write is never replaced.
+fn write_admin_comment(record: &Record, accounts: &Accounts) -> Result<bool> {
+    let (job, comment) = (&record.job, js1::render(record)?);
+    let is_free = accounts
+        .with_id(job)
+        .iter()
+        .all(|account| account.admin_comment.is_empty() || js1::is_ours(&account.admin_comment));
+    let is_due = is_free
+        && job.slurm_state.is_some()
+        && accounts.of(job).is_some_and(|account| account.admin_comment != comment);
+    if is_due {
+        accounting::set_admin_comment(job, &comment)
+            .with_context(|| format!("job {}: cannot write its AdminComment", job.id))?;
+    }
+    Ok(is_due)
+}

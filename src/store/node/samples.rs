@@ -1,0 +1,75 @@
+//! Samples: whole in the journal until they are folded, and lean in the time series.
+
+use super::NodeStore;
+use crate::model::sample::{Counter, Metric, Sample};
+use crate::store::sql::insert;
+use anyhow::Result;
+
+fn scaled(value: Option<f64>, factor: f64) -> Option<i64> {
+    value.map(|value| (value * factor).round() as i64)
+}
+
+impl NodeStore {
+    pub fn add_to_journal(&self, uuid: &str, sample: &Sample) -> Result<()> {
+        let packed = serde_json::to_vec(sample)?;
+        insert!(self.sql(), "journal", "", gpu_id: self.gpu_id(uuid)?, end_ms: sample.end_ms, sample: &packed[..])
+            .map(drop)
+    }
+
+    /// In order.
+    pub fn journal_after(&self, uuid: &str, after_ms: i64, mut visit: impl FnMut(Sample)) -> Result<()> {
+        let select = "SELECT sample FROM journal WHERE gpu_id = (SELECT id FROM gpus WHERE uuid = ?1) AND end_ms > ?2 ORDER BY rowid";
+        self.sql().each_row(select, &[uuid.into(), after_ms.into()], &mut |row| {
+            visit(serde_json::from_slice(row[0].bytes())?);
+            Ok(())
+        })
+    }
+
+    pub fn clear_journal(&self, until_ms: i64) -> Result<()> {
+        self.sql().run("DELETE FROM journal WHERE end_ms <= ?1", &[until_ms.into()])
+    }
+
+    pub fn add_to_series(&self, uuid: &str, sample: &Sample) -> Result<()> {
+        let gpu_id = self.gpu_id(uuid)?;
+        let memory = sample.over_slices(|slice| slice.memory_mib);
+        let mean = |metric, factor| scaled(sample.metric(metric).mean(), factor);
+        insert!(self.sql(), "samples", "ON CONFLICT DO NOTHING",
+            end_ms: sample.end_ms,
+            gpu_id: gpu_id,
+            length_ms: sample.length_ms(),
+            measured_ms: sample.util_pct.known_ms(),
+            util_pct_x100: scaled(sample.util_pct.mean(), 100.0),
+            util_max_pct: scaled(sample.util_pct.max(), 1.0),
+            memory_util_pct: mean(Metric::MemoryUtilPct, 1.0),
+            memory_mean_mib: scaled(memory.mean(), 1.0),
+            memory_peak_mib: scaled(memory.max(), 1.0),
+            power_w_x10: scaled(sample.over_slices(|slice| slice.power_w).mean(), 10.0),
+            temperature_c: mean(Metric::TemperatureC, 1.0),
+            sm_clock_mhz: mean(Metric::SmClockMhz, 1.0),
+            memory_clock_mhz: mean(Metric::MemoryClockMhz, 1.0),
+        )?;
+        // What is read seldom covers the earlier samples too: all whose middle lies in its span.
+        const COVERED: &str = "gpu_id = ?1 AND end_ms > ?2 AND end_ms - length_ms / 2 >= ?2";
+        let since_ms = |over_ms: i64| (sample.end_ms - over_ms).into();
+        let profiled_ms = sample.metric(Metric::SmActivePct).known_ms();
+        if profiled_ms > 0 {
+            let [sm, tensor, dram] =
+                [Metric::SmActivePct, Metric::TensorPct, Metric::DramPct].map(|metric| mean(metric, 10.0).into());
+            let update = format!(
+                "UPDATE samples SET sm_active_pct_x10 = ?3, tensor_pct_x10 = ?4, dram_pct_x10 = ?5 WHERE {COVERED}"
+            );
+            self.sql().run(&update, &[gpu_id.into(), since_ms(profiled_ms), sm, tensor, dram])?;
+        }
+        if let Some(rise) = sample.counters.get(&Counter::EnergyJ) {
+            let update = format!("UPDATE samples SET power_w_x10 = max(0, power_w_x10 + ?3) WHERE {COVERED}");
+            let correction = scaled(Some(rise.by * 1e3 / rise.over_ms as f64), 10.0);
+            self.sql().run(&update, &[gpu_id.into(), since_ms(rise.over_ms), correction.into()])?;
+        }
+        Ok(())
+    }
+
+    pub fn latest_sample_ms(&self) -> Result<Option<i64>> {
+        let select = "SELECT max(end_ms) FROM samples UNION ALL SELECT max(end_ms) FROM journal";
+        Ok(self.sql().integers(select, &[])?.into_iter().max())
+    }
+}
