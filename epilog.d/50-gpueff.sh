@@ -1,5 +1,5 @@
 #!/bin/sh
 # gpueff: delivers this job's GPU report. A hook that fails drains the node, so this one never does.
-PATH=${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+export PATH="${PATH:+$PATH:}/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 timeout -s KILL 4.9 gpueff epilog </dev/null
 exit 0

@@ -1,43 +1,14 @@
 //! The whole recorder, at the default interval, over what a real H100 did, against the workloads' own answers.
 
+use crate::support::replays::{TRACE, replayed, with_known_answers};
 use crate::support::{Run, assert_near, assert_says, bare, codes, message};
-use gpueff::cli::config::Config;
 use gpueff::gpu::replay::Ring;
-use gpueff::gpu::trace::{Trace, Workload};
-use gpueff::model::record::{EnergySource, Figures};
-use gpueff::recorder::replay::{Script, UPTIME_MS};
-use std::sync::LazyLock;
-
-static TRACE: LazyLock<Trace> = LazyLock::new(Trace::h100);
+use gpueff::model::record::EnergySource;
+use gpueff::recorder::replay::UPTIME_MS;
 
 /// Starts that fall differently against the ticks and the polls.
 fn starts_ms() -> impl Iterator<Item = i64> {
     (0..12).map(|step| 1_800_000_000_000 + step * 877)
-}
-
-fn length_ms(workload: &Workload) -> i64 {
-    (workload.end_us - workload.start_us) / 1000
-}
-
-fn replayed(workload: &Workload, ring: Ring, start_unix_ms: i64, interval_ms: i64) -> Figures {
-    let mut settings = Config::default().settings();
-    settings.interval_ms = interval_ms;
-    let script =
-        Script { trace: &TRACE, workloads: vec![workload], ring, start_unix_ms, length_ms: length_ms(workload) };
-    script.play(settings).unwrap().gpus.remove(0).figures
-}
-
-/// Those of one process whose busy time CUDA events measured, each with its true utilization.
-fn with_known_answers() -> Vec<(&'static Workload, f64)> {
-    let answer = |workload: &Workload| match &workload.processes[..] {
-        [process] => Some(1e5 * process.busy_s? / length_ms(workload) as f64),
-        _ => None,
-    };
-    let known: Vec<_> = TRACE.workloads.iter().filter_map(|workload| Some((workload, answer(workload)?))).collect();
-    assert!(
-        ["short", "periodic", "starved"].iter().all(|name| known.iter().any(|(workload, _)| workload.name == *name))
-    );
-    known
 }
 
 fn assert_utilization(ring: impl Fn(i64) -> Ring, interval_ms: i64, tolerance: f64) {

@@ -161,9 +161,9 @@ fn the_first_node_rewrites_the_one_report_until_all_are_in() {
     drop(load);
     node.epilog(&on("n1"));
     let report = || read(node.path("work/gpueff-5.txt"));
-    assert_says(&report(), "1 of 3 nodes reported; missing: n[2-3]");
+    assert_says(&report(), "1 of 3 reported; missing: n[2-3]");
     node.epilog(&on("n2"));
-    assert_says(message(&node.record(5), "incomplete_data"), "2 of 3 nodes reported; missing: n3");
+    assert_says(message(&node.record(5), "incomplete_data"), "2 of 3 reported; missing: n3");
     // No step ran on the third, so it had no prolog.
     let record = node.finish(&on("n3"));
     assert_eq!(each(&record["gpus"], "no_step"), json!([false, false, false, false, true, true]));
@@ -290,11 +290,22 @@ fn a_killed_sampler_is_replaced_by_the_epilog_and_the_ring_fills_the_gap() {
     let job = node.job(1, "0");
     node.start(&job);
     let load = node.work(&job, "GPU-0", "util=50 mib=100");
-    signal(node.processes("sampler")[0], Signal::SIGKILL);
-    node.await_no_sampler();
+    node.kill_all();
     sleep_ms(1500);
     let gpu = &node.finish(&job)["gpus"][0];
     drop(load);
     assert!(gpu["coverage_pct"].as_f64().unwrap() > 95.0, "{gpu}");
     assert_near(gpu["util_pct"]["mean"].clone(), 44.0, 6.0);
+}
+
+#[test]
+fn a_killed_sampler_is_replaced_without_waiting_for_a_hook() {
+    let node = Node::with(FOUR_CARDS, "interval = \"200ms\"");
+    node.start(&node.job(1, "0"));
+    signal(node.processes("sampler")[0], Signal::SIGKILL);
+    eventually("samples come again", || {
+        node.query("SELECT max(elapsed_s) FROM job_samples")[0][0].as_f64() > Some(2.0)
+    });
+    assert_eq!([node.processes("sampler").len(), node.processes("worker").len()], [1, 1]);
+    assert_eq!(node.finish(&node.job(1, "0"))["gpus"][0]["coverage_pct"], 100.0);
 }

@@ -14,6 +14,8 @@ mod hooks;
 mod html;
 mod identity;
 mod other_tools;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod processes;
 mod properties;
 mod reports;

@@ -151,9 +151,7 @@ fn two_nodes_make_one_report_and_can_be_watched_from_a_login_node() {
     assert_eq!(cluster.record(&job)["job"]["state"], "running");
     let frames = cluster.alice(&format!("gpueff watch {job} --every 300ms --count 3")).succeeds();
     assert_eq!((frames.matches("Verdict so far").count(), frames.matches("GPU-n2-0").count()), (3, 3), "{frames}");
-    eventually("the watch's step has ended", || {
-        cluster.root("squeue -h -s -o %i").succeeds() == format!("{job}.0\n{job}.batch\n")
-    });
+    eventually("the watch's step has ended", || cluster.root("squeue -h -s -o %j").succeeds() == "gpuload\nbatch\n");
     let last = cluster
         .alice(&format!("(sleep 2; scancel {job}) & gpueff watch --every 300ms | grep Verdict | tail -n 1"))
         .succeeds();
@@ -346,7 +344,16 @@ fn collect_fills_in_states_and_reportseff_shows_our_figures() {
     cluster.root(&format!("scontrol update job {cancelled} AdminComment=keep; scancel {cancelled}")).succeeds();
     cluster.settle();
     eventually("the accounts are whole", || cluster.root("sacct -anX -o State").succeeds().matches("ED").count() == 3);
-    assert_says(&cluster.root("gpueff collect --db @/cluster.db --admin-comment").succeeds(), "wrote 2 AdminComments");
+    let mut collect = cluster.root("gpueff collect --db @/cluster.db --admin-comment");
+    if cluster.root("sacctmgr -V").succeeds().contains(" 22.05") {
+        assert_says(&collect.fails(), "turns comments into lower case");
+        assert_eq!(cluster.root("sacct -anXP -o AdminComment | tr -d '\\n'").succeeds(), "keep");
+        // So that reportseff can be tried all the same.
+        let set = "SET admin_comment = '$(gpueff report 1_$task --db @/cluster.db -f js1)' WHERE id_array_task = $task";
+        cluster.root(&format!("for task in 1 2; do mariadb --no-defaults -S /run/db.sock -e \"UPDATE slurm_acct_db.mini_job_table {set}\"; done")).succeeds();
+    } else {
+        assert_says(&collect.succeeds(), "wrote 2 AdminComments");
+    }
     let states =
         crate::support::node::query(&cluster.path("cluster.db"), "SELECT state, array_task_id FROM jobs ORDER BY 2");
     assert_eq!(states, json!([["cancelled", null], ["completed", 1], ["completed", 2]]));

@@ -88,6 +88,6 @@ impl Args {
             comments.unwrap_or_default(),
             failures.unwrap_or_default()
         ))?;
-        Ok(if outcome.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if outcome.failed == 0 && !outcome.comments_failed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

@@ -3,9 +3,13 @@
 use super::config::{Config, ConfigFile};
 use crate::os::{files, lock, log, spawn};
 use crate::recorder::supervisor;
-use anyhow::{Context, Result};
+use crate::recorder::worker::Master;
+use anyhow::{Result, anyhow};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
+
+/// Keeps a sampler that dies at once each time from taking a core.
+const REVIVAL_PAUSE: std::time::Duration = std::time::Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,6 +22,9 @@ pub struct Args {
     /// The hook that started it ran inside a job
     #[arg(long, hide = true)]
     from_job: bool,
+    /// The worker of a sampler that died started it
+    #[arg(long, hide = true)]
+    revived: bool,
 }
 
 impl Args {
@@ -33,6 +40,10 @@ impl Args {
     }
 
     fn serve(&self, file: &ConfigFile) -> Result<()> {
+        if self.revived {
+            spawn::close_inherited_files();
+            std::thread::sleep(REVIVAL_PAUSE);
+        }
         if self.from_job {
             spawn::join_mounts_of_init()
                 .unwrap_or_else(|error| log::warn(error.context("cannot leave the job's mounts")));
@@ -45,10 +56,14 @@ impl Args {
         log::also_to_file(&state_dir);
         let path = supervisor::lock_path(&state_dir);
         let held = match (self.locked, self.service) {
-            (true, _) => std::io::stdin().as_fd().try_clone_to_owned()?.into(),
-            (_, true) => lock::acquire(&path)?,
-            _ => lock::try_acquire(&path)?.context("one is running already")?,
+            (true, _) => Some(std::io::stdin().as_fd().try_clone_to_owned()?.into()),
+            (_, true) => Some(lock::acquire(&path)?),
+            _ => lock::try_acquire(&path)?,
         };
-        supervisor::serve(held, self.service, &|| Ok(Config::load(file)?.sampler_setup()))
+        let Some(held) = held else {
+            return if self.revived { Ok(()) } else { Err(anyhow!("one is running already")) };
+        };
+        let master = if self.service { Master::Service } else { Master::Sampler(file.named.clone().map(Into::into)) };
+        supervisor::serve(held, &master, &|| Ok(Config::load(file)?.sampler_setup()))
     }
 }

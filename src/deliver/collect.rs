@@ -33,6 +33,7 @@ pub struct Outcome {
     pub loaded: u64,
     pub failed: u64,
     pub comments_written: u64,
+    pub comments_failed: bool,
 }
 
 pub struct Collector<'a> {
@@ -153,15 +154,17 @@ impl Collector<'_> {
         if !records.is_empty() {
             sql.write(&mut || ledger::put(sql, std::mem::take(&mut records)).map(|stored| attempts = stored))?;
         }
-        let is_final = |record: &&Record| {
-            self.writes_admin_comments && !matches!(record.job.state, State::Running | State::Requeued)
-        };
-        for record in attempts.iter().filter(is_final).collect::<Vec<_>>() {
-            let written =
-                accounts.get(&record.job.cluster).map_or(Ok(false), |accounts| write_admin_comment(record, accounts));
-            match written {
+        for record in attempts.iter().filter(|record| !matches!(record.job.state, State::Running | State::Requeued)) {
+            let Some(accounts) = accounts.get(&record.job.cluster).filter(|_| self.writes_admin_comments) else {
+                continue;
+            };
+            match write_admin_comment(record, accounts, self.outcome.comments_written == 0) {
                 Ok(written) => self.outcome.comments_written += u64::from(written),
-                Err(error) => self.progress.warn(&error),
+                Err(error) => {
+                    // The next would fail in the same way.
+                    self.progress.warn(&error.context(format!("job {}: cannot write AdminComment", record.job.id)));
+                    (self.writes_admin_comments, self.outcome.comments_failed) = (false, true);
+                }
             }
         }
         Ok(())
@@ -223,7 +226,7 @@ impl Collector<'_> {
 }
 
 /// Returns whether it wrote one. A comment that this program did not write is never replaced.
-fn write_admin_comment(record: &Record, accounts: &Accounts) -> Result<bool> {
+fn write_admin_comment(record: &Record, accounts: &Accounts, confirms: bool) -> Result<bool> {
     let (job, comment) = (&record.job, js1::render(record)?);
     let is_free = accounts
         .with_id(job)
@@ -233,8 +236,10 @@ fn write_admin_comment(record: &Record, accounts: &Accounts) -> Result<bool> {
         && job.slurm_state.is_some()
         && accounts.of(job).is_some_and(|account| account.admin_comment != comment);
     if is_due {
-        accounting::set_admin_comment(job, &comment)
-            .with_context(|| format!("job {}: cannot write its AdminComment", job.id))?;
+        accounting::set_admin_comment(job, &comment)?;
+    }
+    if is_due && confirms {
+        accounting::confirm_admin_comment(job, &comment)?;
     }
     Ok(is_due)
 }

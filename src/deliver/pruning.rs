@@ -27,7 +27,9 @@ pub fn prune(listing: &Listing, limits: FolderLimits, now_unix_ms: i64) -> Resul
         let fits = jobs < limits.jobs && files + entries.len() <= limits.jobs.max(1000).saturating_mul(FILES_A_JOB);
         if jobs == 0 || (fits && !is_old && !has_its_half) {
             (jobs, files) = (jobs + 1, files + entries.len());
-            array_id.map(|id| *tasks.entry(id).or_default() += 1);
+            if let Some(id) = array_id {
+                *tasks.entry(id).or_default() += 1;
+            }
             continue;
         }
         if let Some(id) = array_id.filter(|id| marked.insert(*id)) {

@@ -27,6 +27,12 @@ pub struct Outcome {
     receipt: Result<Receipt>,
 }
 
+impl Outcome {
+    pub fn is_of_queue(&self) -> bool {
+        self.id.is_some()
+    }
+}
+
 pub struct Queue {
     done: Arc<dyn Fn(Outcome) + Send + Sync>,
     in_flight: HashMap<i64, (Delivery, String)>,

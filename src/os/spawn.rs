@@ -49,11 +49,6 @@ pub fn die_by(signal: i32) {
     }
 }
 
-/// Also for a process that is stuck in a call, and so would not see its pipe close.
-pub fn die_with_parent() {
-    let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
-}
-
 /// A parent that ignored SIGCHLD passes that on, and children's exit statuses would be lost.
 pub fn hear_of_children() {
     // SAFETY: restores the default action, which runs none of our code.

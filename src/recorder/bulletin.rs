@@ -27,7 +27,7 @@ pub struct Bulletin {
     checkpoints: BTreeMap<String, Record>,
     due_ms: i64,
     count: u64,
-    /// A job has started or ended since the last bulletin.
+    /// Something has started or ended since the last bulletin.
     has_news: bool,
     has_failed: bool,
 }
@@ -40,6 +40,11 @@ impl Bulletin {
 
     pub fn on_finish(&mut self, record: &Record) {
         self.checkpoints.remove(&record.job.id);
+        self.has_news = true;
+    }
+
+    /// The backlog has changed, and there may be no later bulletin.
+    pub fn on_delivery(&mut self) {
         self.has_news = true;
     }
 

@@ -4,6 +4,7 @@ use super::Settings;
 use super::engine::Request;
 use super::identify::{COMMAND_MARK, command_job_id};
 use super::station::{Post, Station};
+use super::worker::Master;
 use crate::model::record::Record;
 use crate::model::run::{Allocation, Ending, HostUsage, JobFacts, JobKind, Launch, Numbering, RunId, Slot};
 use crate::os::clock::Clock;
@@ -55,7 +56,7 @@ impl Recording {
         let unblocked = caught.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         spawn::hear_of_children();
         let (pid, uid, node) = (std::process::id(), user::current_uid(), hook::node_name(env));
-        let mut station = Station::new(NodeStore::in_memory()?, settings, Clock::from_wall(), Some(pid));
+        let mut station = Station::new(NodeStore::in_memory()?, settings, Clock::from_wall(), Master::Command(pid));
         relay_signals(SignalFd::with_flags(&caught, nix::sys::signalfd::SfdFlags::SFD_CLOEXEC)?, station.post.clone());
         let launch = Launch {
             kind: JobKind::Command,

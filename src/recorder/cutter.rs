@@ -2,7 +2,7 @@
 
 use super::protocol::{Order, Task};
 use crate::model::gpu::{GpuInfo, Inventory};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// How long a card that does not answer may hold up the others.
 const SURVEY_WAIT_MS: i64 = 2000;
@@ -26,15 +26,28 @@ pub struct Cutter {
     /// For each card, since when a survey has been unanswered.
     surveys: Vec<Option<i64>>,
     tapes: BTreeMap<String, Tape>,
-    /// Earlier times are stored already, or beyond the ring's reach.
-    pub floor_ms: i64,
+    /// Earlier times are beyond the ring's reach.
+    floor_ms: i64,
+    /// Where earlier workers' samples end, by UUID.
+    ends_ms: HashMap<String, i64>,
     pub orders: Vec<Order>,
 }
 
 impl Cutter {
     /// A worker surveys its cards unasked when it starts.
-    pub fn new(card_count: u32, floor_ms: i64, now_ms: i64) -> Self {
-        Self { surveys: vec![Some(now_ms); card_count as usize], tapes: BTreeMap::new(), floor_ms, orders: Vec::new() }
+    pub fn new(card_count: u32, floor_ms: i64, ends_ms: HashMap<String, i64>, now_ms: i64) -> Self {
+        Self {
+            surveys: vec![Some(now_ms); card_count as usize],
+            tapes: BTreeMap::new(),
+            floor_ms,
+            ends_ms,
+            orders: Vec::new(),
+        }
+    }
+
+    /// The earliest time that this worker can still measure on a GPU.
+    pub fn first_ms(&self, uuid: &str) -> i64 {
+        self.ends_ms.get(uuid).map_or(self.floor_ms, |&end_ms| end_ms.max(self.floor_ms))
     }
 
     pub fn survey(&mut self, now_ms: i64) {
@@ -48,15 +61,8 @@ impl Cutter {
         self.surveys.get_mut(index as usize).map(Option::take);
         self.tapes.retain(|uuid, tape| tape.info.index != index || gpus.iter().any(|gpu| gpu.uuid == *uuid));
         for info in gpus {
-            let fresh = Tape {
-                info,
-                cut_ms: self.floor_ms,
-                at_edge: false,
-                measuring: false,
-                sent: 0,
-                answered: 0,
-                sent_ms: 0,
-            };
+            let cut_ms = self.first_ms(&info.uuid);
+            let fresh = Tape { info, cut_ms, at_edge: false, measuring: false, sent: 0, answered: 0, sent_ms: 0 };
             self.tapes.entry(fresh.info.uuid.clone()).or_insert(fresh);
         }
     }

@@ -101,9 +101,9 @@ impl Engine {
             .collect()
     }
 
-    /// Reads what the hooks have written. Returns whether there is a new run.
+    /// Reads what the hooks have written. Returns whether a run has started or ended.
     pub fn refresh(&mut self, now_ms: i64) -> Result<bool> {
-        let mut any_new = false;
+        let (mut any_new, mut any_ended) = (false, false);
         for (id, end_ms) in self.store.unfinished_runs()? {
             if !self.roster.runs.contains_key(&id) {
                 let run = self.store.run(id)?;
@@ -118,6 +118,7 @@ impl Engine {
             };
             (tracked.run.end_ms, tracked.run.ending, tracked.end_seen_ms) =
                 (end_ms, self.store.run(id)?.ending, Some(now_ms));
+            any_ended = true;
             let Run { launch, observed, .. } = &tracked.run;
             tracked.awaits_facts = launch.slurm.is_some() && launch.is_first_node() && !observed.facts.is_complete();
             self.requests.extend(tracked.awaits_facts.then(|| Request::AskFacts(tracked.run.clone().into())));
@@ -125,7 +126,7 @@ impl Engine {
         if let (true, Worker::Up { cutter, .. }) = (any_new, &mut self.worker) {
             cutter.survey(now_ms);
         }
-        Ok(any_new)
+        Ok(any_new || any_ended)
     }
 
     pub fn allocate(&mut self, id: RunId, allocation: Allocation) {
@@ -153,17 +154,20 @@ impl Engine {
         self.worker = Worker::Down;
         for tracked in self.roster.runs.values_mut() {
             tracked.watches.clear();
-            problem.map(|problem| tracked.note_problem(format!("The GPUs could not be read: {problem}.")));
+            if let Some(problem) = problem {
+                tracked.note_problem(format!("The GPUs could not be read: {problem}."));
+            }
         }
     }
 
     pub fn on_reading(&mut self, reading: Reading, now_ms: i64) {
         match (reading, &mut self.worker) {
             (Reading::Ready { driver, card_count }, _) => {
-                let unstored_ms = self.unstored.iter().map(|(_, sample)| sample.end_ms).max();
-                let stored_ms = self.store.latest_sample_ms().unwrap_or(Some(now_ms)).max(unstored_ms);
-                let floor_ms = stored_ms.unwrap_or(i64::MIN).max(now_ms - BACKFILL_MS);
-                self.worker = Worker::Up { cutter: Cutter::new(card_count, floor_ms, now_ms), driver };
+                let stored = self.store.sample_ends_ms(now_ms - BACKFILL_MS);
+                let floor_ms = if stored.is_ok() { now_ms - BACKFILL_MS } else { now_ms };
+                let mut ends_ms = stored.unwrap_or_default();
+                ends_ms.extend(self.unstored.iter().map(|(uuid, sample)| (uuid.clone(), sample.end_ms)));
+                self.worker = Worker::Up { cutter: Cutter::new(card_count, floor_ms, ends_ms, now_ms), driver };
             }
             (Reading::Failed(problem), _) => self.on_worker_end(Some(&problem)),
             (Reading::Card { index, gpus }, Worker::Up { cutter, .. }) => cutter.on_card(index, gpus),

@@ -3,13 +3,12 @@
 use super::supervisor;
 use crate::model::run::{Ending, JobKind, Launch, MissedEnd, Presence, Run, RunId};
 use crate::os::procfs::Procfs;
-use crate::os::{lock, log, socket, spawn, user};
+use crate::os::{lock, log, socket, user};
+use crate::slurm::cgroup;
 use crate::slurm::conf::SlurmConf;
-use crate::slurm::{cgroup, hook};
 use crate::store::node::NodeStore;
 use anyhow::{Context, Result};
 use std::path::Path;
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 /// How often a waiting epilog makes sure that the sampler lives.
@@ -66,21 +65,16 @@ impl Node<'_> {
             socket::hint(self.state_dir);
             return Ok(());
         };
-        let mut sampler = spawn::this_program("sampler");
-        sampler.args(self.config_file.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
-        for (name, _) in std::env::vars_os().filter(|(name, _)| hook::is_job_variable(name)) {
-            sampler.env_remove(name);
-        }
-        // The lock passes to the sampler as its stdin, so it is never free in between. slurmd waits for
-        // whoever holds the hook's pipe.
-        sampler.arg("--locked").stdin(held).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut sampler = supervisor::command(self.config_file);
+        // The lock passes to the sampler as its stdin, so it is never free in between.
+        sampler.arg("--locked").stdin(held);
         // This process leaves first, so that the sampler is never in the job at all.
         if user::current_uid() == 0
             && cgroup::leave_job(&Procfs::default(), std::process::id()).map_err(log::warn) != Ok(false)
         {
             sampler.arg("--from-job");
         }
-        spawn::in_new_session(&mut sampler).spawn().map(drop).context("cannot start the sampler")
+        sampler.spawn().map(drop).context("cannot start the sampler")
     }
 }
 

@@ -40,7 +40,7 @@ pub fn serve(nvml_library: &Path) -> Result<()> {
                 .survey(index)
                 .into_iter()
                 .flatten()
-                .try_for_each(|(info, mut source)| post.send((info, abilities(&mut *source))))
+                .try_for_each(|(info, mut source)| post.send((info, abilities(&mut *source))).ok())
         });
     }
     drop(post);

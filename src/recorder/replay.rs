@@ -14,10 +14,9 @@ use crate::model::process::{Claim, Evidence, Process};
 use crate::model::record::Record;
 use crate::model::run::{Allocation, Ending, JobFacts, JobKind, Launch};
 use crate::store::node::NodeStore;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::cell::Cell;
 
-const JOB_ID: &str = "demo";
 /// How long the replayed node has been up.
 pub const UPTIME_MS: i64 = 3_600_000;
 
@@ -31,43 +30,54 @@ pub struct Script<'a> {
 }
 
 /// The trace holds one job's processes, and no more of them than their numbers.
-struct AllOwn;
+struct AllOwn<'a>(&'a Launch);
 
-impl Identify for AllOwn {
+impl Identify for AllOwn<'_> {
     fn started_ticks(&self, _: u32) -> Option<u64> {
         Some(0)
     }
 
     fn describe(&self, pid: u32) -> Process {
-        let claim = Some(Claim { job: JOB_ID.into(), step: None, by: Evidence::Descent });
-        Process { pid, started_ticks: Some(0), name: None, uid: Some(0), claim }
+        let claim = Some(Claim { job: self.0.job_id.clone(), step: None, by: Evidence::Descent });
+        Process { pid, started_ticks: Some(0), name: None, uid: Some(self.0.uid), claim }
     }
 }
 
 impl Script<'_> {
     pub fn play(&self, settings: Settings) -> Result<Record> {
-        let (start_ms, end_ms) = (self.start_unix_ms, self.start_unix_ms + self.length_ms);
-        let clock = Cell::new(start_ms);
-        let now = || Moment { node_ms: clock.get(), unix_ms: clock.get(), boot_ms: clock.get() - start_ms + UPTIME_MS };
-        let card_count = self.workloads.len() as u32;
-        let mut cards: Vec<Card> = (0..card_count).map(|index| Card::new(index, settings.interval_ms)).collect();
-        let mut engine = Engine::new(NodeStore::in_memory()?, settings, start_ms);
-        let mut work = |engine: &mut Engine, index: u32, task| {
-            let card = &mut cards[index as usize];
-            let readings = card.work(task, now(), &AllOwn, || Some(vec![self.gpu(index, &clock)]));
-            readings.into_iter().for_each(|reading| engine.on_reading(reading, clock.get()));
-            card.next_due_ms()
-        };
         let node = String::from("replay");
         let launch = Launch {
             kind: JobKind::Replay,
-            job_id: JOB_ID.into(),
+            job_id: "demo".into(),
             node_list: node.clone(),
             node,
             node_count: 1,
             ..Launch::default()
         };
-        let id = engine.store.add_run(&launch, now())?;
+        self.play_into(NodeStore::in_memory()?, settings, &launch, true)?.context("the replay made no record")
+    }
+
+    /// Unless it `ends`, the run is left in the store as one that is still going.
+    pub fn play_into(
+        &self,
+        store: NodeStore,
+        settings: Settings,
+        launch: &Launch,
+        ends: bool,
+    ) -> Result<Option<Record>> {
+        let (start_ms, end_ms) = (self.start_unix_ms, self.start_unix_ms + self.length_ms);
+        let clock = Cell::new(start_ms);
+        let now = || Moment { node_ms: clock.get(), unix_ms: clock.get(), boot_ms: clock.get() - start_ms + UPTIME_MS };
+        let card_count = self.workloads.len() as u32;
+        let mut cards: Vec<Card> = (0..card_count).map(|index| Card::new(index, settings.interval_ms)).collect();
+        let mut engine = Engine::new(store, settings, start_ms);
+        let mut work = |engine: &mut Engine, index: u32, task| {
+            let card = &mut cards[index as usize];
+            let readings = card.work(task, now(), &AllOwn(launch), || Some(vec![self.gpu(index, &clock)]));
+            readings.into_iter().for_each(|reading| engine.on_reading(reading, clock.get()));
+            card.next_due_ms()
+        };
+        let id = engine.store.add_run(launch, now())?;
         engine.refresh(start_ms)?;
         engine.allocate(id, Allocation { whole_node: true, ..Allocation::default() });
         let mut names: Vec<&str> = self.workloads.iter().map(|workload| workload.name.as_str()).collect();
@@ -87,7 +97,9 @@ impl Script<'_> {
                     due_ms[index as usize] = work(&mut engine, index, None);
                 }
                 clock.set(wake_ms);
-                if wake_ms == end_ms {
+                if wake_ms == end_ms && !ends {
+                    return Ok(None);
+                } else if wake_ms == end_ms {
                     engine.store.end_run(id, end_ms, &Ending::default())?;
                     engine.refresh(end_ms)?;
                 }
@@ -97,7 +109,8 @@ impl Script<'_> {
                     Request::Order(order) => {
                         due_ms[order.card as usize] = work(&mut engine, order.card, Some(order.task))
                     }
-                    Request::Finished(_, record) => return Ok(*record),
+                    Request::Finished(_, record) => return Ok(Some(*record)),
+                    Request::Checkpoint(_) => engine.store.compact_log()?,
                     _ => {}
                 }
             }

@@ -105,8 +105,11 @@ impl Roster {
             true => Some(tracked.holding(uuid)?.window.from_ms),
             false => (!self.is_held_whole_by_another(run.id, uuid, run.start_ms)).then_some(run.start_ms),
         };
-        let has_time = |from_ms: &i64| run.end_ms.is_none_or(|end_ms| end_ms > cutter.floor_ms.max(*from_ms));
-        cutter.uuids().filter_map(|uuid| Some((uuid.to_owned(), from_ms(uuid).filter(has_time)?))).collect()
+        let has_time = |uuid, from_ms: i64| run.end_ms.is_none_or(|end_ms| end_ms > cutter.first_ms(uuid).max(from_ms));
+        cutter
+            .uuids()
+            .filter_map(|uuid| Some((uuid.to_owned(), from_ms(uuid).filter(|&from_ms| has_time(uuid, from_ms))?)))
+            .collect()
     }
 
     /// Cuts GPUs at the starts and ends that are new, in the order in which they happened.

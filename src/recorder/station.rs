@@ -3,7 +3,7 @@
 use super::Settings;
 use super::engine::{Engine, Request};
 use super::protocol::{Order, Reading};
-use super::worker::Brief;
+use super::worker::{Brief, Master};
 use crate::os::clock::Clock;
 use crate::os::{log, spawn};
 use crate::store::node::NodeStore;
@@ -50,7 +50,7 @@ pub struct Station<T> {
     /// Whether the worker runs even with no run to measure.
     pub is_kept_ready: bool,
     inbox: Receiver<Message<T>>,
-    command: Option<u32>,
+    master: Master,
     worker: Option<Child>,
     stuck: Vec<Child>,
     restart_ms: i64,
@@ -58,8 +58,7 @@ pub struct Station<T> {
 }
 
 impl<T: Send + 'static> Station<T> {
-    /// `command` is the pid of the `gpueff run` that is being served.
-    pub fn new(store: NodeStore, settings: Settings, clock: Clock, command: Option<u32>) -> Self {
+    pub fn new(store: NodeStore, settings: Settings, clock: Clock, master: Master) -> Self {
         let (sender, inbox) = mpsc::channel();
         let engine = Engine::new(store, settings, clock.now_ms());
         let (failure, worker, stuck) = Default::default();
@@ -70,7 +69,7 @@ impl<T: Send + 'static> Station<T> {
             failure,
             is_kept_ready: false,
             inbox,
-            command,
+            master,
             worker,
             stuck,
             restart_ms: 0,
@@ -78,13 +77,14 @@ impl<T: Send + 'static> Station<T> {
         }
     }
 
-    /// Reads what the hooks have written. Returns whether there is a new run.
+    /// Reads what the hooks have written. Returns whether a run has started or ended.
     pub fn refresh(&mut self) -> Result<bool> {
-        let any_new = self.engine.refresh(self.clock.now_ms())?;
-        if any_new {
+        let has_news = self.engine.refresh(self.clock.now_ms())?;
+        if has_news {
+            // A new worker may yet read from the ring what the last one missed.
             (self.restart_ms, self.restart_wait_ms) = (0, 0);
         }
-        Ok(any_new)
+        Ok(has_news)
     }
 
     /// Moves the engine on. Returns what it asks of the station's owner, and whether it could write its database.
@@ -164,7 +164,7 @@ impl<T: Send + 'static> Station<T> {
             nvml_library: settings.nvml_library.clone().into(),
             interval_ms: settings.interval_ms,
             clock_offset_ms: self.clock.offset_ms,
-            command: self.command,
+            master: self.master.clone(),
         }])
     }
 
@@ -180,7 +180,7 @@ impl<T: Send + 'static> Station<T> {
         self.engine.on_worker_end(Some(&problem));
         self.restart_ms = self.clock.now_ms() + self.restart_wait_ms;
         self.restart_wait_ms = (2 * self.restart_wait_ms).clamp(250, LONGEST_RESTART_WAIT_MS);
-        if self.command.is_none() && self.failure.as_ref() != Some(&problem) {
+        if !matches!(self.master, Master::Command(_)) && self.failure.as_ref() != Some(&problem) {
             log::warn(&problem);
         }
         self.failure = Some(problem);

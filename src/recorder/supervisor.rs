@@ -6,17 +6,20 @@ use super::engine::Request;
 use super::live;
 use super::observer::{self, Errand, Observation};
 use super::station::{Post, Station};
+use super::worker::Master;
 use crate::deliver::Policy;
 use crate::deliver::queue::{Outcome, Queue};
 use crate::model::record::Record;
 use crate::model::run::{Allocation, JobFacts, MissedEnd, Run, RunId};
-use crate::os::{lock, log, socket, user};
+use crate::os::{lock, log, socket, spawn, user};
 use crate::slurm::allocation::{self, Locator};
+use crate::slurm::hook;
 use crate::store::node::{NodeStore, Retention};
 use anyhow::Result;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 
 const UPKEEP_EVERY_MS: i64 = 600_000;
@@ -56,6 +59,17 @@ pub fn lock_path(state_dir: &Path) -> PathBuf {
     state_dir.join("sampler.lock")
 }
 
+/// Starts a sampler that outlives the caller. slurmd waits for whoever holds a hook's pipe, and kills its group.
+pub fn command(config_file: Option<&Path>) -> Command {
+    let mut sampler = spawn::this_program("sampler");
+    sampler.args(config_file.iter().flat_map(|file| ["--config".as_ref(), file.as_os_str()]));
+    for (name, _) in std::env::vars_os().filter(|(name, _)| hook::is_job_variable(name)) {
+        sampler.env_remove(name);
+    }
+    spawn::in_new_session(sampler.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()));
+    sampler
+}
+
 struct Supervisor<'a> {
     setup: Setup,
     reload: &'a dyn Fn() -> Result<Setup>,
@@ -69,20 +83,20 @@ struct Supervisor<'a> {
 }
 
 /// Serves while there is work, or as a service for ever. The caller holds the lock.
-pub fn serve(held: File, is_service: bool, reload: &dyn Fn() -> Result<Setup>) -> Result<()> {
+pub fn serve(held: File, master: &Master, reload: &dyn Fn() -> Result<Setup>) -> Result<()> {
     let setup = reload()?;
     let (state_dir, inode) = (setup.state_dir.clone(), NodeStore::inode(&setup.state_dir));
-    match serve_database(setup, held, is_service, reload) {
+    match serve_database(setup, held, master, reload) {
         // A waiting epilog, the next hook or the service manager starts a sampler on the new database.
         Err(error) if NodeStore::is_damage(&error) => NodeStore::set_aside(&state_dir, inode, &error),
         served => served,
     }
 }
 
-fn serve_database(setup: Setup, mut held: File, is_service: bool, reload: &dyn Fn() -> Result<Setup>) -> Result<()> {
+fn serve_database(setup: Setup, mut held: File, master: &Master, reload: &dyn Fn() -> Result<Setup>) -> Result<()> {
     let store = NodeStore::open(&setup.state_dir)?;
     let (clock, inode) = (store.clock()?, NodeStore::inode(&setup.state_dir));
-    let station = Station::new(store, setup.settings.clone(), clock, None);
+    let station = Station::new(store, setup.settings.clone(), clock, master.clone());
     let (questions, errands) = start_helpers(&station, &setup);
     let post = station.post.clone();
     let queue = Queue::new(move |outcome| post.send(Event::Delivered(outcome)));
@@ -102,7 +116,7 @@ fn serve_database(setup: Setup, mut held: File, is_service: bool, reload: &dyn F
         if NodeStore::inode(&supervisor.setup.state_dir) != inode {
             // The hook that replaced the database found the lock held, and counts on this sampler.
             drop(supervisor);
-            return serve(held, is_service, reload);
+            return serve(held, master, reload);
         }
         let wake_ms = match turned {
             Ok(wake_ms) => wake_ms,
@@ -112,7 +126,7 @@ fn serve_database(setup: Setup, mut held: File, is_service: bool, reload: &dyn F
                 Some(clock.now_ms() + RETRY_MS)
             }
         };
-        if wake_ms.is_none() && !supervisor.station.has_runs() && !is_service {
+        if wake_ms.is_none() && !supervisor.station.has_runs() && !matches!(master, Master::Service) {
             // A prolog commits and then tries the lock; so unlock, then look again.
             lock::release(&held)?;
             let store = &supervisor.station.engine.store;
@@ -206,7 +220,7 @@ impl Supervisor<'_> {
     }
 
     fn refresh(&mut self) -> Result<()> {
-        // On a busy node the sampler never exits, so each new job brings the configuration up to date.
+        // On a busy node the sampler never exits, so each job brings the configuration up to date.
         if self.station.refresh()? {
             let setup = (self.reload)().map_err(log::warn).ok().filter(|setup| setup.state_dir == self.setup.state_dir);
             if let Some(setup) = setup {
@@ -234,7 +248,12 @@ impl Supervisor<'_> {
                 engine.store.end_without_epilog(id, alive_ms, MissedEnd::NoEpilog)?;
                 self.refresh()?;
             }
-            Event::Delivered(outcome) => self.queue.settle(&engine.store, outcome, now_ms)?,
+            Event::Delivered(outcome) => {
+                if outcome.is_of_queue() {
+                    self.bulletin.on_delivery();
+                }
+                self.queue.settle(&engine.store, outcome, now_ms)?;
+            }
             Event::Query(uid, answer) => {
                 drop(answer.send(engine.records(|run| uid == 0 || run.launch.uid == uid, now_ms)?))
             }

@@ -4,7 +4,7 @@ use super::commands;
 use crate::model::job_ref::JobRef;
 use crate::model::record::{Job, Record, State};
 use crate::model::run::ArrayTask;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
@@ -128,6 +128,17 @@ pub fn set_admin_comment(job: &Job, comment: &str) -> Result<()> {
     let mut arguments =
         vec!["--immediate".into(), "modify".into(), "job".into(), "where".into(), format!("jobid={id}")];
     arguments.extend(job.cluster.as_ref().map(|cluster| format!("cluster={cluster}")));
-    arguments.extend(["set".into(), format!("AdminComment={comment}")]);
+    arguments.extend(["set".into(), format!("AdminComment=\"{comment}\"")]);
     commands::ask("sacctmgr", &arguments.iter().map(String::as_str).collect::<Vec<_>>(), ANSWER_LIMIT).map(drop)
+}
+
+/// Some versions of `sacctmgr`, 22.05 among them, store a comment in lower case, which ruins this one. Reads
+/// it back, and takes it away again if so.
+pub fn confirm_admin_comment(job: &Job, comment: &str) -> Result<()> {
+    let accounts = Accounts::ask(job.cluster.as_deref(), &[&job.id])?;
+    if accounts.with_id(job).iter().any(|account| account.admin_comment == comment.to_lowercase()) {
+        set_admin_comment(job, "")?;
+        bail!("this Slurm's sacctmgr turns comments into lower case; --admin-comment needs a later one, such as 24.11");
+    }
+    Ok(())
 }

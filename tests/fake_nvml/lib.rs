@@ -210,7 +210,7 @@ export! {
         })
     }
     fn nvmlDeviceGetSamples(device: nvmlDevice_t, _ring: u32, since_us: u64, kind: *mut u32, count: *mut u32, out: *mut nvmlSample_t) {
-        on_gpu(device, if out.is_null() { "ring_size" } else { "ring" }, |world, at| {
+        on_gpu(device, "ring", |world, at| {
             let (gpu, newest) = (&world.gpus[at], (now_ms() / PERIOD_MS).floor());
             put(kind, 1)?;
             if out.is_null() {

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod node;
 pub mod records;
+pub mod replays;
 
 use serde_json::Value;
 use std::path::{Path, PathBuf};
@@ -15,8 +16,12 @@ pub fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+pub fn fake_nvml_path() -> PathBuf {
+    Path::new(PROGRAM).with_file_name("examples/libfake_nvml.so")
+}
+
 pub fn fake_nvml() -> PathBuf {
-    let library = Path::new(PROGRAM).with_file_name("examples/libfake_nvml.so");
+    let library = fake_nvml_path();
     assert!(
         library.exists(),
         "{} is missing; a plain `cargo test` or `cargo build --examples` builds it",

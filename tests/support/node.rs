@@ -251,6 +251,15 @@ impl Node {
         procfs.pids().filter(is_ours).collect()
     }
 
+    /// All at once, since a worker would start another sampler.
+    pub fn kill_all(&self) {
+        while !self.processes("").is_empty() {
+            self.processes("").into_iter().for_each(|pid| signal(pid, nix::sys::signal::Signal::SIGSTOP));
+            self.processes("").into_iter().for_each(|pid| signal(pid, nix::sys::signal::Signal::SIGKILL));
+            super::sleep_ms(10);
+        }
+    }
+
     #[track_caller]
     pub fn await_no_sampler(&self) {
         eventually("the sampler is gone", || self.processes("").is_empty());
@@ -263,7 +272,7 @@ pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.processes("").into_iter().for_each(|pid| signal(pid, nix::sys::signal::Signal::SIGKILL));
+        self.kill_all();
     }
 }
 

@@ -12,7 +12,7 @@ const NO_CONTEXT_MIB: f64 = 200.0;
 /// An idle stretch must be measured for this part of its length.
 const MEASURED_PART: f64 = 0.8;
 
-pub fn is_unused(gpu: &GpuRecord, limits: &Thresholds) -> bool {
+pub(super) fn is_unused(gpu: &GpuRecord, limits: &Thresholds) -> bool {
     let figures = &gpu.figures;
     let no_process = figures.process_count == Some(0);
     let never_worked = match (figures.util_pct.mean, &gpu.card) {

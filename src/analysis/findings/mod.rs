@@ -9,7 +9,8 @@ use crate::model::record::{Finding, GpuRecord, Record, Severity};
 use crate::model::stat::{known_sum, weighted_mean};
 use crate::model::{hostlist, units};
 
-pub use idle::is_unused;
+use idle::is_unused;
+pub use trust::who_reported;
 
 /// What a rule found.
 struct Found<'a> {

@@ -38,13 +38,16 @@ pub(super) fn foreign_process(record: &Record) -> Option<Found<'_>> {
     Some(Found { gpus, message, gpu_hours: None })
 }
 
+pub fn who_reported(record: &Record) -> String {
+    let missing = Some(record.missing_nodes()).filter(|missing| !missing.is_empty());
+    let named = missing.map(|missing| format!("; missing: {}", name_nodes(&missing))).unwrap_or_default();
+    format!("{} of {} reported{named}", record.nodes.len(), record.job.node_count)
+}
+
 pub(super) fn incomplete_data(record: &Record) -> Option<Found<'_>> {
     let mut sentences = Vec::new();
     if !record.is_complete() {
-        let (reported, all) = (record.nodes.len(), record.job.node_count);
-        let missing = Some(record.missing_nodes()).filter(|missing| !missing.is_empty());
-        let named = missing.map(|missing| format!("; missing: {}", name_nodes(&missing))).unwrap_or_default();
-        sentences.push(format!("{reported} of {all} nodes reported{named}. The figures are of those alone."));
+        sentences.push(format!("Of the job's nodes, {}. The figures are of those alone.", who_reported(record)));
     }
     let nodes_where = |test: &dyn Fn(&Node) -> bool| {
         let names: Vec<&str> = record.nodes.iter().filter(|node| test(node)).map(|node| node.name.as_str()).collect();

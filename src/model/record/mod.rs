@@ -60,6 +60,7 @@ impl Record {
         struct Versioned {
             version: u32,
         }
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
         let parsed = serde_json::from_slice::<Self>(json);
         let version = match &parsed {
             Ok(record) => Some(record.version),
@@ -67,8 +68,44 @@ impl Record {
         };
         match version {
             Some(version) if version > VERSION => Err(format!("a record of version {version} needs a newer gpueff")),
-            _ => parsed.map_err(|error| format!("not a whole record ({error})")),
+            _ => parsed
+                .map_err(|error| error.to_string())
+                .and_then(Self::checked)
+                .map_err(|why| format!("not a whole record ({why})")),
         }
+    }
+
+    /// What the rest of the program takes for granted.
+    fn checked(self) -> Result<Self, String> {
+        const MOST_ERRORS: u64 = 1 << 40;
+        let job = &self.job;
+        let are_counts_real = |gpu: &GpuRecord| {
+            let Figures { ecc_errors: ecc, pcie_replays, xid_errors, process_count, .. } = &gpu.figures;
+            let counts = [ecc.corrected, ecc.uncorrected, *pcie_replays, *xid_errors, *process_count];
+            counts
+                .into_iter()
+                .flatten()
+                .chain([gpu.processes_omitted, gpu.steps_omitted])
+                .all(|count| count < MOST_ERRORS)
+        };
+        let fault = match () {
+            () if self.version != VERSION => "its version is unknown",
+            () if job.id.is_empty() || !job.id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
+                "its job id is malformed"
+            }
+            () if self.nodes.is_empty() => "it has no node",
+            () if !job
+                .started_at
+                .into_iter()
+                .chain([job.ended_at])
+                .all(|time| u32::try_from(time.timestamp()).is_ok()) =>
+            {
+                "its times are impossible"
+            }
+            () if job.attempt == u32::MAX || !self.gpus.iter().all(are_counts_real) => "its counts are impossible",
+            () => return Ok(self),
+        };
+        Err(fault.into())
     }
 
     pub fn brief(&self) -> Brief {

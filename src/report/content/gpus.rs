@@ -11,6 +11,7 @@ use crate::model::units::{self, percent};
 /// More get the spread and the outliers.
 pub const MOST_ROWS: usize = 16;
 const OUTLIERS: usize = 4;
+const ALIKE_PCT: f64 = 5.0;
 const COLUMNS: [&str; 6] = ["GPU", ">busy", ">SMs", ">tensor", ">memory", ">power"];
 
 type Figure = (fn(&GpuRecord) -> Option<f64>, fn(f64) -> String);
@@ -76,12 +77,14 @@ pub fn spread(record: &Record) -> Table {
     let distance = |gpu: &GpuRecord| gpu.busy_pct().map_or(0.0, |pct| (pct - usual_pct).abs());
     let mut unusual = gpus.clone();
     unusual.sort_by(|a, b| distance(b).total_cmp(&distance(a)));
-    let outliers = unusual.iter().take(OUTLIERS).filter(|gpu| distance(gpu) >= 1.0).map(|gpu| row(gpu, axis));
+    // Many GPUs with one fault must not hide another.
+    unusual.dedup_by(|a, b| (a.busy_pct().unwrap_or(0.0) - b.busy_pct().unwrap_or(0.0)).abs() < ALIKE_PCT);
+    let outliers = unusual.iter().take(OUTLIERS).filter(|gpu| distance(gpu) >= ALIKE_PCT).map(|gpu| row(gpu, axis));
     let mut table =
         finish([summed("lowest", known_min), middle, summed("highest", known_max)].into_iter().chain(outliers));
     table
         .notes
-        .push(format!("The spread of {} GPUs, and those farthest from the median; --verbose lists all.", gpus.len()));
+        .push(format!("The spread of {} GPUs, and one of each kind of outlier; --verbose lists all.", gpus.len()));
     table
 }
 

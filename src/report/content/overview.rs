@@ -7,7 +7,7 @@ use crate::model::run::JobKind;
 use crate::model::stat::known_sum;
 use crate::model::units::{self, percent};
 
-const MOST_FINDINGS: usize = 3;
+const FEW_FINDINGS: usize = 3;
 
 pub struct Overview {
     pub title: String,
@@ -54,11 +54,20 @@ pub fn outcome(job: &Job) -> Option<String> {
     }
 }
 
-pub fn of(record: &Record, shows_all_findings: bool) -> Overview {
+/// Which findings a report has room for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Room {
+    Few,
+    /// All that do not merely follow from another.
+    Standing,
+    All,
+}
+
+pub fn of(record: &Record, room: Room) -> Overview {
     let job = &record.job;
     let standing: Vec<&Finding> =
-        record.findings.iter().filter(|finding| shows_all_findings || finding.follows_from.is_none()).collect();
-    let shown = &standing[..if shows_all_findings { standing.len() } else { standing.len().min(MOST_FINDINGS) }];
+        record.findings.iter().filter(|finding| room == Room::All || finding.follows_from.is_none()).collect();
+    let shown = &standing[..standing.len().min(if room == Room::Few { FEW_FINDINGS } else { usize::MAX })];
     let attempt = (job.attempt > 0).then(|| format!("run {}", job.attempt + 1));
     let nodes = (job.kind != JobKind::Replay).then(|| job.node_list.clone());
     let mut remarks = Vec::new();
@@ -159,6 +168,8 @@ fn gauges(record: &Record) -> Vec<Gauge> {
     add("Host memory", ratio(peak, limit), peak.map(|peak| of_total(peak, limit)));
 
     add("GPUs", None, Some(held(record)));
+    // Also among the findings, but those may not all be shown, and every figure above depends on it.
+    add("Nodes", None, (!record.is_complete()).then(|| findings::who_reported(record)));
     add("Energy", None, energy(record));
     let currency = record.site.rates.currency.as_ref().map(|currency| format!(" {currency}")).unwrap_or_default();
     add("Cost", None, summary.cost.map(|cost| format!("{cost:.2}{currency}")));

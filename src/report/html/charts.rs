@@ -43,7 +43,7 @@ const CHARTS: [Chart; 4] = [
     },
     Chart {
         title: "SM and tensor activity",
-        legend: "area: SMs, the GPU's cores; line: tensor cores",
+        legend: "means over 30 s; area: SMs, the GPU's cores; line: tensor cores",
         area: (|timeline| &timeline.sm_active_pct, Thinning::Mean),
         line: (|timeline| &timeline.tensor_pct, Thinning::Mean),
         scale: Scale::Percent,
@@ -83,8 +83,7 @@ pub fn all(record: &Record) -> Markup {
 }
 
 fn chart(chart: &Chart, gpus: &[&GpuRecord], strips: &[(String, &[&GpuRecord])], axis: Axis) -> Markup {
-    let values =
-        |series: Series| gpus.iter().filter_map(|gpu| gpu.timeline.as_ref()).flat_map(move |timeline| series(timeline));
+    let values = |series: Series| gpus.iter().filter_map(|gpu| gpu.timeline.as_ref()).flat_map(series);
     let Some(highest) = values(chart.area.0).chain(values(chart.line.0)).flatten().max().map(|&value| f64::from(value))
     else {
         return html! {};
@@ -179,12 +178,16 @@ fn happenings(record: &Record, axis: Axis) -> Markup {
     events.sort();
     let bar = |step: &steps::Spread<&str>| html! { div.step style=(placed(axis.fraction(step.seen.from), axis.fraction(step.seen.to))) {} };
     let (first, rest) = steps.split_at(steps.len().min(MOST_STEPS));
+    let mut distinct: Vec<_> = rest.iter().collect();
+    distinct.dedup_by_key(|step| {
+        [step.seen.from, step.seen.to].map(|time| (axis.fraction(time) * COLUMNS as f64) as usize)
+    });
     html! {
         @if !steps.is_empty() || !events.is_empty() {
             figure {
                 figcaption { "Steps and errors" }
                 @for step in first { div.row { span { "step " (step.item) } div.plot { (bar(step)) } } }
-                @if !rest.is_empty() { div.row { span { (rest.len()) " more" } div.plot { @for step in rest.iter().take(COLUMNS) { (bar(step)) } } } }
+                @if !rest.is_empty() { div.row { span { (rest.len()) " more" } div.plot { @for step in &distinct { (bar(step)) } } } }
                 @for alike in events.chunk_by(|a, b| a.0 == b.0) {
                     div.row { span { (alike[0].0) } div.plot { @for (_, at) in alike { (marker(axis.fraction(*at))) } } }
                 }

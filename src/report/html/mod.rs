@@ -3,7 +3,7 @@
 mod charts;
 mod heat;
 
-use super::content::overview::{self, Overview};
+use super::content::overview::{self, Overview, Room};
 use super::content::{Table, array, gpus, statistics, steps};
 use crate::model::record::{Document, Record, Severity};
 use crate::model::run::JobKind;
@@ -15,7 +15,7 @@ const MOST_ROWS: usize = 40;
 
 pub fn render(document: &Document) -> String {
     let (overview, detail) = match document {
-        Document::Job(record) => (overview::of(record, true), job(record)),
+        Document::Job(record) => (overview::of(record, Room::Standing), job(record)),
         Document::Array(tasks) => {
             (array::overview(tasks), html! { @for each in array::tables(tasks, false) { (table(&each)) } })
         }

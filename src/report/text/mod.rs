@@ -2,7 +2,7 @@
 
 pub mod page;
 
-use super::content::overview::{self, Gauge, Overview};
+use super::content::overview::{self, Gauge, Overview, Room};
 use super::content::{array, gpus, statistics, steps};
 use super::{Detail, Style};
 use crate::model::record::{Document, Record, Severity};
@@ -19,7 +19,7 @@ pub fn render(document: &Document, style: Style) -> String {
     let (mut page, is_verbose) = (Page::new(style), style.detail == Detail::Verbose);
     match document {
         Document::Job(record) => {
-            write_overview(&mut page, &overview::of(record, is_verbose));
+            write_overview(&mut page, &overview::of(record, if is_verbose { Room::All } else { Room::Few }));
             if style.detail != Detail::Summary {
                 write_detail(&mut page, record, is_verbose);
             }

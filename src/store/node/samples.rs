@@ -4,6 +4,7 @@ use super::NodeStore;
 use crate::model::sample::{Counter, Metric, Sample};
 use crate::store::sql::insert;
 use anyhow::Result;
+use std::collections::HashMap;
 
 fn scaled(value: Option<f64>, factor: f64) -> Option<i64> {
     value.map(|value| (value * factor).round() as i64)
@@ -68,7 +69,16 @@ impl NodeStore {
         Ok(())
     }
 
-    pub fn latest_sample_ms(&self) -> Result<Option<i64>> {
+    /// Where each GPU's stored samples end, by UUID, if that is after `since_ms`.
+    pub fn sample_ends_ms(&self, since_ms: i64) -> Result<HashMap<String, i64>> {
+        let mut select = self.connection.prepare(
+            "SELECT uuid, max(end_ms) FROM (SELECT gpu_id, end_ms FROM samples WHERE end_ms > ?1 \
+             UNION ALL SELECT gpu_id, end_ms FROM journal WHERE end_ms > ?1) JOIN gpus ON id = gpu_id GROUP BY uuid",
+        )?;
+        Ok(select.query_map([since_ms], |row| row.try_into())?.collect::<Result<_, _>>()?)
+    }
+
+    pub(super) fn latest_sample_ms(&self) -> Result<Option<i64>> {
         let select = "SELECT max(end_ms) FROM samples UNION ALL SELECT max(end_ms) FROM journal";
         Ok(self.sql().integers(select, &[])?.into_iter().max())
     }
