@@ -54,10 +54,10 @@ CREATE TABLE charge_names (
     name TEXT NOT NULL UNIQUE
 );
 
--- One node's record, as JSON.
+-- One node's record (src/store/packed.rs).
 CREATE TABLE attempt_records (
     attempt_id INTEGER NOT NULL,
-    record TEXT NOT NULL
+    record BLOB NOT NULL
 );
 CREATE INDEX attempt_records_by_attempt ON attempt_records (attempt_id);
 

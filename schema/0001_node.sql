@@ -46,14 +46,13 @@ CREATE INDEX holdings_by_run ON holdings (run_id);
 -- An unfinished holding's samples so far, folded.
 CREATE TABLE folds (
     holding_id INTEGER PRIMARY KEY,
-    fold TEXT NOT NULL
+    fold BLOB NOT NULL
 );
 
--- Whole samples, until they are folded.
+-- Whole samples until they are folded: those that were stored together, each with its GPU's UUID.
 CREATE TABLE journal (
-    gpu_id INTEGER NOT NULL,
-    end_ms INTEGER NOT NULL,
-    sample BLOB NOT NULL
+    end_ms INTEGER NOT NULL, -- the latest
+    samples BLOB NOT NULL
 );
 
 -- Keyed by time first, so that a tick dirties one page. Integers take less room than reals.
@@ -88,7 +87,7 @@ CREATE TABLE deliveries (
     tries INTEGER NOT NULL DEFAULT 0,
     progress TEXT NOT NULL DEFAULT '{}',
     last_error TEXT,
-    record TEXT NOT NULL
+    record BLOB NOT NULL
 );
 
 CREATE VIEW job_samples AS

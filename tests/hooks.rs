@@ -309,3 +309,55 @@ fn a_killed_sampler_is_replaced_without_waiting_for_a_hook() {
     assert_eq!([node.processes("sampler").len(), node.processes("worker").len()], [1, 1]);
     assert_eq!(node.finish(&node.job(1, "0"))["gpus"][0]["coverage_pct"], 100.0);
 }
+
+#[test]
+fn a_job_of_an_instant_does_not_inherit_the_load_before_it() {
+    let node = Node::new();
+    let load = node.process(&[], "GPU-0", "util=70 mib=500");
+    sleep_ms(600);
+    drop(load);
+    node.prolog(&node.job(1, "0"));
+    assert_eq!(node.finish(&node.job(1, "0"))["gpus"][0]["util_pct"]["max"], 0.0);
+}
+
+#[test]
+fn the_time_before_a_nodes_first_step_is_held_and_idle() {
+    let node = Node::new();
+    let job =
+        node.job(1, "0").with("SLURM_JOB_STDIN", "").with("SLURM_JOB_START_TIME", (now_ms() / 1000 - 9).to_string());
+    let _load = node.work(&job, "GPU-0", "util=100 mib=500");
+    sleep_ms(450);
+    node.start(&job);
+    assert_eq!(
+        node.gpueff("report -f json").env("SLURM_JOB_ID", "1").json()["job"]["state"],
+        "running",
+        "the job that it runs in"
+    );
+    sleep_ms(900);
+    let record = node.finish(&job);
+    let (gpu, elapsed_s) = (&record["gpus"][0], record["job"]["elapsed_s"].as_f64().unwrap());
+    assert_near(gpu["before_step_s"].clone(), 10.0, 1.0);
+    assert_near(record["summary"]["gpu_hours"].as_f64().unwrap() * 3600.0, elapsed_s, 0.01);
+    assert_near(
+        record["summary"]["util_pct"]["mean"].clone(),
+        100.0 * gpu["activity"]["busy_s"].as_f64().unwrap() / elapsed_s,
+        0.1,
+    );
+    assert_says(&read(node.path("work/gpueff-1.txt")), "busy, from idle time before and after the work");
+}
+
+#[test]
+fn a_requeued_attempt_that_had_no_prolog_is_not_taken_for_a_repeated_epilog() {
+    let node = Node::new();
+    let started = |ago_s: i64, count| {
+        node.job(1, "0")
+            .with("SLURM_JOB_START_TIME", (1_800_000_000 - ago_s).to_string())
+            .with("SLURM_JOB_RESTART_COUNT", count)
+    };
+    node.start(&started(100, "0"));
+    [started(100, "1"), started(100, "1"), started(50, "1")].iter().for_each(|job| drop(node.finish(job)));
+    assert_eq!(
+        node.query("SELECT attempt, state, coverage_pct FROM jobs ORDER BY 1"),
+        json!([[0, "requeued", 100.0], [1, "ended", 0.0]])
+    );
+}

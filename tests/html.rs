@@ -39,8 +39,8 @@ fn three_weeks_on_eight_gpus_stay_small_and_keep_their_spike_and_gap() {
     let timeline = record.gpus[7].timeline.as_ref().unwrap();
     let bucket = (SPIKE_MINUTE as f64 * 60.0 / timeline.bucket_s) as usize;
     assert_eq!(
-        (timeline.memory_peak_mib[bucket], timeline.util_peak_pct[bucket], timeline.util_pct[bucket]),
-        (Some(80_000), Some(100), Some(0))
+        [&timeline.memory_peak_mib, &timeline.util_peak_pct, &timeline.util_pct].map(|series| series.values()[bucket]),
+        [80_000, 100, 0].map(Some)
     );
     let page = page(&record);
     assert!(page.len() < 300_000, "{} bytes", page.len());

@@ -97,7 +97,7 @@ fn array_variables_are_believed_only_with_a_second_witness() {
         std::os::unix::fs::symlink(output, root.0.path().join(format!("proc/{pid}/fd/1"))).unwrap();
         let facts = tasks::facts(&root.procfs(), pid, true, &job_7()).unwrap();
         assert_eq!(
-            (facts.array, facts.is_complete(), facts.output),
+            (facts.array, facts.is_complete(&job_7()), facts.output),
             (expected, expected.is_some(), Some(output.into()))
         );
     }

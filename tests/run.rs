@@ -115,3 +115,12 @@ fn a_process_that_leaves_the_tree_is_still_the_commands() {
     let script = format!("(setsid sh -c '{}' &); sleep 1.6", load("GPU-0", 1.3));
     assert_eq!(each(&run(&node, "-o - -f json", &script).json()["gpus"][0]["processes"], "own"), json!([true]));
 }
+
+#[test]
+fn a_run_inside_a_recorded_job_is_not_counted_twice() {
+    let node = Node::new();
+    node.start(&node.job(1, "0"));
+    ["1", "2"].into_iter().for_each(|job| drop(run(&node, "", "true").env("SLURM_JOB_ID", job).succeeds()));
+    node.finish(&node.job(1, "0"));
+    assert_eq!(node.elsewhere("usage -f json").json()[0]["jobs"], 2);
+}

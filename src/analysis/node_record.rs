@@ -64,6 +64,7 @@ fn job(run: &Run, node: &Node) -> Job {
         partition: launch.partition.clone(),
         array: observed.facts.array,
         het: launch.het_job_id.and_then(|job_id| Some(HetComponent { job_id, offset: offset(job_id)? })),
+        within_job_id: launch.within_job_id.clone(),
         node_list: launch.node_list.clone(),
         node_count: launch.node_count,
         started_at: job_start(run, node),

@@ -10,8 +10,8 @@ use crate::model::stat::{kept, known_max, known_min, known_sum, weighted_mean};
 use crate::model::units::{rounded, seconds_between};
 use std::collections::HashMap;
 
-/// A node's first step counts as late beyond this; less is the ordinary delay of a launch.
-pub const LATE_STEP_S: f64 = 60.0;
+/// A node's first step counts as late beyond this; less may be Slurm's rounding to seconds.
+pub const LATE_STEP_S: f64 = 2.0;
 
 /// Safe to repeat: it derives all that it sets.
 pub fn conclude(mut record: Record) -> Record {

@@ -21,11 +21,11 @@ const MOST_GPU_DAYS: u64 = 200;
 #[derive(clap::Args)]
 pub struct Args {
     /// One for each GPU: train-bf16, train-fp32, starved, one-sm, memory-bound, memory-held-idle, memory-spike,
-    /// periodic, pcie, short or unused [default: four of them, for 15 minutes]
+    /// periodic, pcie, short, half-a+half-b or unused [default: four of them, for 15 minutes]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<String>,
     /// Repeat the workloads for this long, as 2h [default: play them once]
-    #[arg(long, value_parser = humantime::parse_duration)]
+    #[arg(long, value_parser = super::period::parse_length)]
     duration: Option<Duration>,
     #[arg(short, long, value_enum, default_value_t)]
     format: Format,

@@ -4,7 +4,7 @@ use super::config::Config;
 use super::lookup::Lookup;
 use super::output;
 use crate::model::job_ref::JobRef;
-use crate::model::record::{Document, GpuRecord, Job, Timeline};
+use crate::model::record::{Document, GpuRecord, Job, Levels, Timeline};
 use crate::model::units::{rounded, seconds_between, unix_s};
 use crate::model::value::Value;
 use crate::os::log;
@@ -28,7 +28,7 @@ pub struct Args {
     job: Option<JobRef>,
     #[arg(short, long, value_enum, default_value_t)]
     format: ExportFormat,
-    /// A node's database has every sample; any other has each job's timeline
+    /// A node's database has every sample; from any other, one job's timeline is printed
     #[arg(long, value_name = "FILE|URL")]
     db: Option<Address>,
 }
@@ -57,20 +57,37 @@ impl Args {
                 record.job.id
             ));
             for (gpu, timeline) in record.allocated().filter_map(|gpu| Some((gpu, gpu.timeline.as_ref()?))) {
-                let buckets = timeline.util_pct.len().max(timeline.memory_peak_mib.len());
-                (0..buckets).try_for_each(|bucket| {
-                    listing.add(&SAMPLE_COLUMNS.map(|column| cell(column, &record.job, gpu, timeline, bucket)))
-                })?;
+                let series =
+                    SAMPLE_COLUMNS.map(|column| levels(column, timeline).map(Levels::values).unwrap_or_default());
+                for bucket in 0..series.iter().map(Vec::len).max().unwrap_or(0) {
+                    let cells = SAMPLE_COLUMNS.iter().zip(&series).map(|(column, values)| {
+                        values
+                            .get(bucket)
+                            .map_or_else(|| cell(column, &record.job, gpu, timeline, bucket), |value| (*value).into())
+                    });
+                    listing.add(&cells.collect::<Vec<_>>())?;
+                }
             }
         }
         listing.finish()
     }
 }
 
+fn levels<'a>(column: &str, timeline: &'a Timeline) -> Option<&'a Levels> {
+    Some(match column {
+        "util_pct" => &timeline.util_pct,
+        "util_max_pct" => &timeline.util_peak_pct,
+        "memory_peak_mib" => &timeline.memory_peak_mib,
+        "power_w" => &timeline.power_w,
+        "sm_active_pct" => &timeline.sm_active_pct,
+        "tensor_pct" => &timeline.tensor_pct,
+        _ => return None,
+    })
+}
+
 fn cell<'a>(column: &str, job: &'a Job, gpu: &'a GpuRecord, timeline: &Timeline, bucket: usize) -> Value<'a> {
     let [from_s, to_s] =
         [bucket, bucket + 1].map(|edge| (edge as f64 * timeline.bucket_s).min(timeline.span.seconds()));
-    let at = |series: &[Option<u32>]| series.get(bucket).copied().flatten().into();
     match column {
         "cluster" => (&job.cluster).into(),
         "job_id" => (&job.id).into(),
@@ -84,12 +101,6 @@ fn cell<'a>(column: &str, job: &'a Job, gpu: &'a GpuRecord, timeline: &Timeline,
         "ended_at" => (unix_s(timeline.span.from) + to_s).into(),
         "elapsed_s" => job.started_at.map(|start| rounded(seconds_between(start, timeline.span.from) + to_s, 3)).into(),
         "length_s" => rounded(to_s - from_s, 3).into(),
-        "util_pct" => at(&timeline.util_pct),
-        "util_max_pct" => at(&timeline.util_peak_pct),
-        "memory_peak_mib" => at(&timeline.memory_peak_mib),
-        "power_w" => at(&timeline.power_w),
-        "sm_active_pct" => at(&timeline.sm_active_pct),
-        "tensor_pct" => at(&timeline.tensor_pct),
         _ => Value::Null,
     }
 }

@@ -34,7 +34,7 @@ const COLUMNS: [&str; 13] = [
 #[derive(clap::Args)]
 pub struct Args {
     /// Only GPUs that are held and have done no work for this long, as 1h; needs spool_dir
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = super::period::parse_length)]
     idle_for: Option<Duration>,
     /// Only free GPUs
     #[arg(long, conflicts_with = "idle_for")]

@@ -40,7 +40,7 @@ pub struct Selection {
     #[arg(long, value_delimiter = ',')]
     model: Vec<String>,
     #[arg(long, value_delimiter = ',', value_parser = clap::builder::PossibleValuesParser::new(findings::codes()), hide_possible_values = true, value_name = "CODE")]
-    finding: Vec<String>,
+    pub finding: Vec<String>,
     /// As gpu[01-04]
     #[arg(short = 'N', short_alias = 'w', long, value_name = "NODES", value_parser = expand_hosts)]
     node: Vec<Vec<String>>,
@@ -54,6 +54,9 @@ impl Selection {
         let period =
             self.since.map_or(0, |time| time.timestamp())..self.until.map_or(i64::MAX, |time| time.timestamp());
         ensure!(!period.is_empty(), "--since must be before --until; for one whole day, give the next day as --until");
+        if let Some(since) = self.since.filter(|since| *since > Local::now()) {
+            log::to_stderr(format_args!("--since means {}, which is in the future", since.format("%Y-%m-%d %H:%M")));
+        }
         let names = [
             (Dimension::User, self.user.clone()),
             (Dimension::Account, self.account.clone()),
@@ -137,6 +140,9 @@ impl History<'_> {
                 drop(names);
                 (charges, job_row::of(&record).into_iter().map(Value::into_owned).collect())
             };
+            // A `run` inside a recorded job would count the same GPU time again.
+            let records = records
+                .filter(|record| record.job.within_job_id.as_ref().is_none_or(|id| ids.binary_search(&id).is_err()));
             merge::attempts(records.collect()).into_iter().map(digest).collect::<Vec<_>>()
         };
         let mut attempts: Vec<(Vec<Charge>, _)> = ids.par_iter().flat_map_iter(of_job).collect();

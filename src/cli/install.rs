@@ -47,7 +47,7 @@ impl HookArgs {
         let dir = dir.display();
         output::print(&format!(
             "{said}\nslurm.conf is unchanged. If it names no hooks yet, add these lines and run `scontrol reconfigure`:\n\n  \
-             Prolog={dir}/prolog.d/*\n  Epilog={dir}/epilog.d/*\n\nThen check the node with `gpueff doctor`.\n"
+             Prolog={dir}/prolog.d/*\n  Epilog={dir}/epilog.d/*\n  PrologFlags=Alloc\n\nThen check the node with `gpueff doctor`.\n"
         ))
     }
 }

@@ -37,8 +37,13 @@ impl Args {
                 rows.try_for_each(|row| listing.add(&row?))?;
                 return listing.finish();
             }
-            let cells = rows.map(|row| Ok(tables::job_cells(&row?))).collect::<Result<Vec<_>>>()?;
-            let whose = if history.is_callers_own() { " among your own records" } else { "" };
+            let cells =
+                rows.map(|row| Ok(tables::job_cells(&row?, &self.selection.finding))).collect::<Result<Vec<_>>>()?;
+            let whose = if history.is_callers_own() {
+                " among your own records, which are of jobs that have ended"
+            } else {
+                ""
+            };
             let note = match cells.len() {
                 shown if shown < count => format!("{shown} of {count} jobs{whose}; --limit 0 lists all."),
                 _ => format!("{}{whose}.", units::count(count, "job")),

@@ -6,7 +6,7 @@ use crate::analysis::merge;
 use crate::deliver::folder::Listing;
 use crate::model::job_ref::JobRef;
 use crate::model::record::{Document, Record, State};
-use crate::os::user;
+use crate::os::{log, user};
 use crate::recorder::live;
 use crate::slurm::queue::{self, QueuedJob};
 use crate::store::database::{Address, Database};
@@ -56,7 +56,8 @@ impl Lookup<'_> {
             return Ok(document);
         }
         let here = self.running_here()?;
-        let is_all_here = self.job.is_some() && here.iter().any(Record::is_complete);
+        let is_all_here =
+            self.job.is_some() && here.iter().any(|record| record.is_complete() && record.job.array.is_none());
         let mut queued = if is_all_here { Vec::new() } else { queue::find(self.job, user::current_uid()) };
         if queued.iter().any(QueuedJob::is_completing) {
             stored = self.after_epilogs(&mut queued)?;
@@ -69,6 +70,7 @@ impl Lookup<'_> {
             .iter()
             .filter(|job| job.is_running() && (self.job.is_some() || stored.is_none()))
             .max_by_key(|job| job.started_unix_s);
+        running.inspect(|task| self.note_if_array(task));
         let live =
             match running.filter(|job| !here.iter().any(|record| record.job.id == job.id && record.is_complete())) {
                 Some(job) => match remote::once(self.config, job) {
@@ -89,6 +91,17 @@ impl Lookup<'_> {
             (stored, live) => stored.into_iter().chain(live).max_by_key(ended_at),
         };
         found.ok_or_else(|| self.not_found(&queued))
+    }
+
+    /// A running array is shown one task at a time.
+    pub fn note_if_array(&self, shown: &QueuedJob) {
+        let array = shown.name.split_once('_').map(|(array, _)| JobRef::Id(array.into()));
+        if let Some(id) = self.job.filter(|job| array.as_ref() == Some(job)) {
+            log::to_stderr(format_args!(
+                "{id} is an array, and this is its task {}; `report {id}` sums up those that have ended",
+                shown.name
+            ));
+        }
     }
 
     /// For a job that has just left its nodes, and whose record may be on its way.

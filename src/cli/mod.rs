@@ -21,19 +21,23 @@ mod sampler;
 mod usage;
 mod watch;
 
+use crate::model::job_ref::JobRef;
 use crate::os::{log, spawn};
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use config::{Config, ConfigFile};
 use std::path::PathBuf;
 use std::process::ExitCode;
+
+const CONFIG_VARIABLE: &str = "GPUEFF_CONFIG";
 
 /// seff for GPUs: what a Slurm job's GPUs did, and what to change.
 #[derive(Parser)]
 #[command(name = "gpueff", version)]
 struct Cli {
     /// The configuration file [default: /etc/gpueff/config.toml, if it exists]
-    #[arg(long, global = true, env = "GPUEFF_CONFIG", value_name = "FILE", hide_env_values = true, value_parser = clap::builder::OsStringValueParser::new())]
+    #[arg(long, global = true, env = CONFIG_VARIABLE, value_name = "FILE", hide_env_values = true, value_parser = clap::builder::OsStringValueParser::new())]
     config: Option<std::ffi::OsString>,
     #[command(subcommand)]
     command: Command,
@@ -88,14 +92,23 @@ enum Command {
 
 pub fn main() -> ExitCode {
     spawn::name_this_process();
-    let cli = match Cli::try_parse() {
+    let cli = match hook_without_options().map_or_else(Cli::try_parse, Ok) {
         Ok(cli) => cli,
         // A hook that fails drains the node.
         Err(error) if error.use_stderr() && hook::is_asked_for() => {
             log::warn(error.render().to_string().lines().next().unwrap_or_default());
             return ExitCode::SUCCESS;
         }
-        Err(error) => error.exit(),
+        Err(error) if error.kind() == ErrorKind::MissingSubcommand => Cli::parse_from(["gpueff", "--help"]),
+        Err(error) => {
+            // As seff is called.
+            let is_job = |word: &String| error.kind() == ErrorKind::InvalidSubcommand && word.parse::<JobRef>().is_ok();
+            let Some(job) = std::env::args_os().nth(1).and_then(|word| word.into_string().ok()).filter(is_job) else {
+                error.exit()
+            };
+            log::to_stderr(format_args!("for that job's report, run: gpueff report {job}"));
+            return ExitCode::from(2);
+        }
     };
     let failure = if matches!(cli.command, Command::Run(_)) { run::OWN_FAILURE } else { 1 };
     dispatch(cli.command, &ConfigFile::new(cli.config)).unwrap_or_else(|error| {
@@ -105,6 +118,14 @@ pub fn main() -> ExitCode {
         log::to_stderr(error);
         ExitCode::from(failure)
     })
+}
+
+/// Building the parser of every subcommand would take a tenth of a prolog's time.
+fn hook_without_options() -> Option<Cli> {
+    let [word] = &std::env::args_os().skip(1).collect::<Vec<_>>()[..] else { return None };
+    let command =
+        [("prolog", Command::Prolog), ("epilog", Command::Epilog)].into_iter().find(|(name, _)| word == name)?.1;
+    Some(Cli { config: std::env::var_os(CONFIG_VARIABLE), command })
 }
 
 fn dispatch(command: Command, file: &ConfigFile) -> Result<ExitCode> {

@@ -11,6 +11,12 @@ pub fn parse(text: &str) -> Result<DateTime<Local>, String> {
     parse_at(text, Local::now()).ok_or(EXAMPLES.into())
 }
 
+/// A bare number is of seconds.
+pub fn parse_length(text: &str) -> Result<std::time::Duration, String> {
+    let length = humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&format!("{text}s")));
+    length.map_err(|_| "write a length of time as 30s, 90min, 2h or 7d".into())
+}
+
 fn parse_at(text: &str, now: DateTime<Local>) -> Option<DateTime<Local>> {
     let (text, today) = (text.trim(), now.date_naive());
     let lower = text.to_lowercase();

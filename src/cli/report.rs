@@ -10,7 +10,7 @@ use anyhow::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// 123, an array task as 123_7, or a component as 123+1 [default: your latest job]
+    /// 123, an array task as 123_7, or a component as 123+1 [default: the job that this runs in, else your last to end]
     job: Option<JobRef>,
     #[arg(short, long, value_enum, default_value_t)]
     format: Format,
@@ -23,7 +23,9 @@ pub struct Args {
 
 impl Args {
     pub fn run(&self, config: &Config) -> Result<()> {
-        let lookup = Lookup { config, job: self.job.as_ref() };
+        let enclosing = std::env::var("SLURM_JOB_ID").ok().and_then(|id| id.parse().ok()).filter(|_| self.db.is_none());
+        let job = self.job.clone().or(enclosing);
+        let lookup = Lookup { config, job: job.as_ref() };
         let document = self.db.as_ref().map_or_else(|| lookup.anywhere(), |address| lookup.in_database(address))?;
         let style = self.look.style(config, output::takes_colour(&std::io::stdout()));
         output::print(&report::render(&document, self.format, style)?)

@@ -6,7 +6,7 @@ use crate::deliver::folder::{self, Listing};
 use crate::deliver::pruning;
 use crate::model::record::{Document, Record};
 use crate::os::procfs::Environment;
-use crate::os::{clock, log, spawn};
+use crate::os::{clock, files, log, spawn};
 use crate::recorder::command::{NotStarted, Recording};
 use crate::report::{self, Format};
 use anyhow::{Context, Result};
@@ -97,9 +97,7 @@ fn check_writable(path: &Path) -> Result<()> {
         Ok(found) if found.is_file() || found.is_dir() => File::options().append(true).open(path).map(drop),
         // Opening a pipe would end its reader's wait.
         Ok(_) => Ok(()),
-        Err(_) => tempfile::tempfile_in(std::path::absolute(path)?.parent().unwrap_or(path))
-            .map(drop)
-            .map_err(|error| error.kind().into()),
+        Err(_) => files::try_writing_in(std::path::absolute(path)?.parent().unwrap_or(path)),
     };
     checked.with_context(|| format!("choose another --output: cannot write {}", path.display()))
 }

@@ -7,7 +7,7 @@ use super::period;
 use crate::analysis::charge::Dimension;
 use crate::analysis::usage::Totals;
 use crate::model::value::Value;
-use crate::os::user;
+use crate::os::{log, user};
 use crate::report::tables::{self, Digest};
 use anyhow::{Result, ensure};
 
@@ -73,6 +73,9 @@ impl Args {
         ensure!(!keys.starts_with(&[Key::Day, Key::Month]), "group by day or by month, not both");
         let (style, period) = (output::stdout_style(config), self.selection.period_in_words());
         self.selection.read(config, |history| {
+            if history.is_callers_own() && (user::current_uid() == 0 || !self.selection.user.is_empty()) {
+                log::to_stderr("only your own records were read; name the cluster's database with --db");
+            }
             let one_user = match &self.selection.user[..] {
                 [name] => Some(name.clone()),
                 [] if history.is_callers_own() => {

@@ -23,7 +23,7 @@ pub struct Args {
     /// [default: your job that started last]
     job: Option<JobRef>,
     /// How often to look
-    #[arg(short = 'n', long, default_value = "5s", value_parser = humantime::parse_duration)]
+    #[arg(short = 'n', long, default_value = "5s", value_parser = super::period::parse_length)]
     every: Duration,
     /// Stop after this many looks [default: when the job ends]
     #[arg(long)]
@@ -35,10 +35,11 @@ pub struct Args {
 impl Args {
     pub fn run(&self, config: &Config) -> Result<()> {
         ensure!(self.every >= Duration::from_millis(100), "--every must be at least 100ms");
-        let here = latest_job(Lookup { config, job: self.job.as_ref() }.running_here()?);
-        let (job, mut feed) = match here.iter().find(|record| record.is_complete()) {
+        let asked = Lookup { config, job: self.job.as_ref() };
+        let here = latest_job(asked.running_here()?);
+        let (job, mut feed) = match here.iter().find(|record| record.is_complete() && record.job.array.is_none()) {
             Some(record) => (JobRef::Id(record.job.id.clone()), None),
-            None => match (self.await_start(), &self.job) {
+            None => match (self.await_start().inspect(|task| asked.note_if_array(task)), &self.job) {
                 (Some(queued), _) => (
                     queued.name.parse().unwrap_or(JobRef::Id(queued.id.clone())),
                     Some(Feed::start(config, &queued, Some(self.every))?),

@@ -10,12 +10,12 @@ use crate::slurm::accounting::{self, Accounts};
 use crate::slurm::commands;
 use crate::store::database::{Address, Database};
 use crate::store::ledger;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-const RECORDS_A_BATCH: usize = 2000;
+const RECORDS_A_BATCH: usize = 1000;
 /// Bounds the memory where records are large.
 const GPUS_AND_PROCESSES_A_BATCH: usize = 20_000;
 /// For this long after its end, Slurm's accounts are asked again about a job that they did not have yet.
@@ -97,7 +97,7 @@ impl Collector<'_> {
         Ok(self.outcome)
     }
 
-    /// One thread reads the next batch while this one stores the last.
+    /// While this thread stores a batch, one reads the next and another removes the files of the last.
     fn load_files(&mut self, record_files: &[RecordFile]) -> Result<()> {
         let writer = self.spool.map(Spool::writer_uid).transpose()?.flatten();
         let named_owners: Vec<u32> = writer.into_iter().chain([user::current_uid(), 0]).collect();
@@ -128,7 +128,17 @@ impl Collector<'_> {
                 }
                 full.send(batch).ok()
             });
-            batches.into_iter().try_for_each(|batch| self.store(batch))
+            let (committed, removable) = mpsc::sync_channel::<Vec<&RecordFile>>(1);
+            let remover = scope.spawn(|| removable.into_iter().flatten().try_for_each(RecordFile::remove));
+            for mut batch in batches {
+                let spooled = std::mem::take(&mut batch.spooled);
+                self.store(batch)?;
+                if committed.send(spooled).is_err() {
+                    break;
+                }
+            }
+            drop(committed);
+            remover.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }
 
@@ -136,14 +146,6 @@ impl Collector<'_> {
         let count = batch.records.len() as u64;
         let (accounts, _) = self.fill_in(&mut batch.records);
         self.commit(batch.records, &accounts)?;
-        for file in batch.spooled {
-            match std::fs::remove_file(&file.path) {
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-                    return Err(error).with_context(|| format!("stored {}, but cannot remove it", file.path.display()));
-                }
-                _ => {}
-            }
-        }
         (self.outcome.loaded, self.outcome.failed) = (self.outcome.loaded + count, self.outcome.failed + batch.failed);
         self.progress.advance(count + batch.failed);
         Ok(())
@@ -175,7 +177,7 @@ impl Collector<'_> {
         let sql = self.database.sql();
         let since_unix_s = chrono::Utc::now().timestamp() as f64 - ACCOUNTS_LAG_S;
         for ids in
-            if self.asks_sacct { ledger::unsettled(sql, since_unix_s)? } else { Vec::new() }.chunks(RECORDS_A_BATCH / 4)
+            if self.asks_sacct { ledger::unsettled(sql, since_unix_s)? } else { Vec::new() }.chunks(RECORDS_A_BATCH / 2)
         {
             let mut records = ids.iter().map(|id| ledger::records_of(sql, *id)).collect::<Result<Vec<_>>>()?.concat();
             let (accounts, changed) = self.fill_in(&mut records);

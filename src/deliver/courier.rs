@@ -4,7 +4,7 @@ use super::folder::Listing;
 use super::spool::{Spool, SpoolFile};
 use super::to_user::{Progress, UserParcel};
 use crate::model::job_ref::JobRef;
-use crate::model::record::Document;
+use crate::model::record::{ArrayRecord, Document, Record};
 use crate::model::template::PathTemplate;
 use crate::os::{child, spawn, user};
 use anyhow::{Context, Result};
@@ -32,7 +32,8 @@ pub(super) struct Receipt {
     /// Other nodes' records are still to come.
     pub is_partial: bool,
     pub error: Option<String>,
-    pub fetched: Option<Document>,
+    pub job: Option<Box<Record>>,
+    pub array: Option<ArrayRecord>,
 }
 
 /// Blocks until the child has ended.
@@ -45,7 +46,8 @@ pub(super) fn send(parcel: &Parcel) -> Result<Receipt> {
 
 /// For root, who must not open a user's folder itself.
 pub fn fetch(uid: u32, user_dir: &PathTemplate, job: &JobRef) -> Result<Option<Document>> {
-    Ok(send(&Parcel::Fetch { uid, user_dir: user_dir.clone(), job: job.to_string() })?.fetched)
+    let receipt = send(&Parcel::Fetch { uid, user_dir: user_dir.clone(), job: job.to_string() })?;
+    Ok(receipt.job.map(Document::Job).or(receipt.array.map(Document::Array)))
 }
 
 /// The child's side.
@@ -59,7 +61,11 @@ pub fn serve() -> Result<()> {
             let folder = user_dir
                 .expand(&user::short_host_name(), Some(&account.name), Some(&account.home))
                 .context("no home")?;
-            Receipt { fetched: Listing::read(&folder)?.document(job.parse().ok().as_ref())?, ..Receipt::default() }
+            match Listing::read(&folder)?.document(job.parse().ok().as_ref())? {
+                Some(Document::Job(record)) => Receipt { job: Some(record), ..Receipt::default() },
+                Some(Document::Array(array)) => Receipt { array: Some(array), ..Receipt::default() },
+                None => Receipt::default(),
+            }
         }
     };
     Ok(serde_json::to_writer(std::io::stdout().lock(), &receipt)?)

@@ -126,12 +126,22 @@ impl Listing {
 
     /// The job or the array that a name stands for.
     pub fn document(&self, job: Option<&JobRef>) -> Result<Option<Document>> {
-        let jobs =
-            self.job_ids(job).into_iter().map(|id| Ok(merge::latest(self.records(id)?))).collect::<Result<Vec<_>>>()?;
-        Ok(merge::document(jobs.into_iter().flatten(), job, self.is_pruned(job)))
+        // One job at a time, since an array has many.
+        let mut failure = None;
+        let jobs = self
+            .job_ids(job)
+            .into_iter()
+            .filter_map(|id| merge::latest(self.records(id).map_err(|error| failure = Some(error)).ok()?));
+        let document = merge::document(jobs, job, self.is_pruned(job));
+        match failure {
+            Some(error) if document.is_none() => return Err(error),
+            Some(error) => log::to_stderr(error),
+            None => {}
+        }
+        Ok(document)
     }
 
-    pub fn is_pruned(&self, job: Option<&JobRef>) -> bool {
+    fn is_pruned(&self, job: Option<&JobRef>) -> bool {
         matches!(job, Some(JobRef::Id(id)) if id.parse().is_ok_and(|id| self.pruned_arrays.contains(&id)))
     }
 

@@ -94,6 +94,12 @@ impl RecordFile {
         }
     }
 
+    pub fn remove(&self) -> Result<()> {
+        let removed = std::fs::remove_file(&self.path)
+            .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) });
+        removed.with_context(|| format!("stored {}, but cannot remove it", self.path.display()))
+    }
+
     /// Moves a spooled file out of the way, with the reason beside it. Returns where to.
     pub fn set_aside(&self, why: &anyhow::Error) -> Result<PathBuf> {
         let (folder, name) = self.path.parent().zip(self.path.file_name()).context("a file has no name")?;

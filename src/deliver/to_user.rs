@@ -75,7 +75,7 @@ impl UserParcel {
         };
         let is_partial = reported.as_ref().is_ok_and(|&is_partial| is_partial);
         let error = listed.and(reported).err().map(|error| format!("{error:#}"));
-        Ok(Receipt { progress: self.progress, is_partial, error, fetched: None })
+        Ok(Receipt { progress: self.progress, is_partial, error, ..Receipt::default() })
     }
 
     fn keep_record(&mut self, folder: &Path) -> Result<Listing> {

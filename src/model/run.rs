@@ -43,6 +43,7 @@ pub struct Launch {
     pub job_id: String,
     pub sluid: Option<String>,
     pub het_job_id: Option<u32>,
+    pub within_job_id: Option<String>,
     pub attempt: u32,
     pub uid: u32,
     pub gid: Option<u32>,
@@ -178,8 +179,10 @@ pub struct JobFacts {
 
 impl JobFacts {
     /// Whether the controller could add nothing that a report needs.
-    pub fn is_complete(&self) -> bool {
-        self.name.is_some() && self.array_settled
+    pub fn is_complete(&self, launch: &Launch) -> bool {
+        // An allocation's prolog waits for its first step, and before 23.02 is not told when the job began.
+        let has_start = launch.kind == JobKind::Batch || launch.slurm_start_unix_s.or(self.started_unix_s).is_some();
+        self.name.is_some() && self.array_settled && has_start
     }
 
     pub fn fill_from(&mut self, other: Self) {
@@ -217,6 +220,8 @@ pub struct Ending {
     pub signal: Option<i32>,
     /// As the epilog saw it: above the attempt if the job was requeued.
     pub restart_count: Option<u32>,
+    /// As the epilog saw it, which after a requeue may not be as the prolog did.
+    pub slurm_start_unix_s: Option<i64>,
     /// Set if the run was closed without its epilog.
     pub missed: Option<MissedEnd>,
 }

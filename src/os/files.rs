@@ -41,8 +41,7 @@ pub enum Readers<'a> {
 pub fn write_atomic(path: &Path, content: &[u8], readers: Readers) -> Result<()> {
     let write = || -> std::io::Result<()> {
         let folder = path.parent().unwrap_or(Path::new("."));
-        let mut temporary =
-            tempfile::Builder::new().prefix(".gpueff-").tempfile_in(folder).map_err(|error| error.kind())?;
+        let mut temporary = tempfile::Builder::new().prefix(".gpueff-").tempfile_in(folder).map_err(without_name)?;
         temporary.as_file_mut().write_all(content)?;
         let read_bits = match readers {
             Readers::Nobody => 0,
@@ -66,6 +65,19 @@ pub fn write_atomic(path: &Path, content: &[u8], readers: Readers) -> Result<()>
         Ok(temporary_path.persist(path)?)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Whether a file can be made in the folder.
+pub fn try_writing_in(folder: &Path) -> std::io::Result<()> {
+    tempfile::tempfile_in(folder).map(drop).map_err(without_name)
+}
+
+/// A temporary file's name would only confuse.
+fn without_name(error: std::io::Error) -> std::io::Error {
+    match error.kind() {
+        std::io::ErrorKind::NotFound => std::io::Error::new(error.kind(), "there is no such folder"),
+        kind => kind.into(),
+    }
 }
 
 /// Opens a plain file; a FIFO in its place neither blocks nor is accepted.

@@ -12,13 +12,6 @@ pub fn this_program(subcommand: &str) -> Command {
     command
 }
 
-/// `spawn` returns only after the exec, so the child has left the caller's process group before
-/// slurmd can kill that group.
-pub fn in_new_session(command: &mut Command) -> &mut Command {
-    // SAFETY: setsid is async-signal-safe and touches no memory.
-    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) }
-}
-
 pub fn with_signal_mask(command: &mut Command, mask: SigSet) -> &mut Command {
     // SAFETY: pthread_sigmask is async-signal-safe, and the closure owns the set.
     unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) }

@@ -61,6 +61,7 @@ impl Recording {
         let launch = Launch {
             kind: JobKind::Command,
             job_id: command_job_id(pid),
+            within_job_id: env.text("SLURM_JOB_ID"),
             uid,
             user: user::account(uid).map(|account| account.name),
             node_list: node.clone(),

@@ -2,6 +2,7 @@
 //! The sampler, `run` and `demo` each drive it.
 
 use super::Settings;
+use super::batch::Batch;
 use super::cutter::Cutter;
 use super::protocol::{Order, Reading};
 use super::roster::Roster;
@@ -12,7 +13,6 @@ use crate::model::record::Record;
 use crate::model::run::{Allocation, HostUsage, JobFacts, MissedEnd, Run, RunId};
 use crate::model::sample::Sample;
 use crate::slurm::allocation::NodeSetup;
-use crate::store::ledger;
 use crate::store::node::NodeStore;
 use anyhow::Result;
 
@@ -96,9 +96,8 @@ impl Engine {
     /// The records so far of the unfinished runs that are wanted.
     pub fn records(&self, is_wanted: impl Fn(&Run) -> bool, now_ms: i64) -> Result<Vec<Record>> {
         let wanted = self.roster.runs.values().filter(|tracked| is_wanted(&tracked.run));
-        wanted
-            .map(|tracked| Ok(tally(&self.store, &tracked.run, &tracked.holdings, &self.settings, now_ms)?.record))
-            .collect()
+        let tallies = tally(&self.store, wanted.map(|tracked| (&tracked.run, &tracked.holdings[..])), &self.settings)?;
+        Ok(tallies.iter().map(|tally| tally.record(&self.settings, now_ms)).collect())
     }
 
     /// Reads what the hooks have written. Returns whether a run has started or ended.
@@ -120,7 +119,8 @@ impl Engine {
                 (end_ms, self.store.run(id)?.ending, Some(now_ms));
             any_ended = true;
             let Run { launch, observed, .. } = &tracked.run;
-            tracked.awaits_facts = launch.slurm.is_some() && launch.is_first_node() && !observed.facts.is_complete();
+            tracked.awaits_facts =
+                launch.slurm.is_some() && launch.is_first_node() && !observed.facts.is_complete(launch);
             self.requests.extend(tracked.awaits_facts.then(|| Request::AskFacts(tracked.run.clone().into())));
         }
         if let (true, Worker::Up { cutter, .. }) = (any_new, &mut self.worker) {
@@ -294,47 +294,10 @@ impl Engine {
         {
             return Ok(());
         }
-        let (store, settings) = (&self.store, &self.settings);
-        let (mut saved, mut requests) = (Vec::new(), Vec::new());
-        store.atomically(|| {
-            for (uuid, sample) in &self.unstored {
-                store.add_to_journal(uuid, sample)?;
-                if settings.keeps_series {
-                    store.add_to_series(uuid, sample)?;
-                }
-            }
-            let mut listed = Vec::new();
-            for (id, tracked) in &self.roster.runs {
-                let finishes = finishing.contains(id);
-                if !(finishes || is_checkpoint || tracked.unsaved) {
-                    continue;
-                }
-                let holdings = tracked.save(store)?;
-                if finishes || (tracked.is_located() && tracked.run.end_ms.is_none()) || is_checkpoint {
-                    let tally = tally(store, &tracked.run, &holdings, settings, now_ms)?;
-                    if finishes {
-                        store.mark_finished(*id)?;
-                        settings
-                            .destinations
-                            .iter()
-                            .try_for_each(|&to| store.enqueue(*id, to, &tally.record, now_ms))?;
-                        requests.push(Request::Finished(*id, tally.record.clone().into()));
-                    } else if is_checkpoint {
-                        tally.folds.iter().try_for_each(|(holding, fold)| store.save_fold(holding, fold))?;
-                    }
-                    if finishes || tracked.run.end_ms.is_none() {
-                        requests.extend((!finishes).then(|| Request::Checkpoint(tally.record.clone().into())));
-                        listed.push(tally.record);
-                    }
-                }
-                saved.push((*id, holdings));
-            }
-            if is_checkpoint {
-                let unlocated_ms = self.runs().filter(|run| !run.observed.located).map(|run| run.start_ms).min();
-                store.clear_journal(unlocated_ms.unwrap_or(i64::MAX))?;
-            }
-            ledger::put(store.sql(), listed).map(drop)
-        })?;
+        let is_due = |tracked: &&Tracked| is_checkpoint || tracked.unsaved || finishing.contains(&tracked.run.id);
+        let due: Vec<&Tracked> = self.roster.runs.values().filter(is_due).collect();
+        let batch = Batch { samples: &self.unstored, runs: &due, finishing: &finishing, is_checkpoint };
+        let (saved, requests) = self.store.atomically(|| batch.write(&self.store, &self.settings, now_ms))?;
         self.unstored.clear();
         self.requests.extend(requests);
         for (id, holdings) in saved {

@@ -15,8 +15,8 @@ use std::time::{Duration, Instant};
 const REVIVE_EVERY: Duration = Duration::from_millis(200);
 /// Without a start time to tell by, a second epilog is a repeat within this time.
 const REPEAT_WITHIN_MS: i64 = 86_400_000;
-/// A requeued job waits longer than this before it runs again.
-const REQUEUE_REPEAT_WITHIN_MS: i64 = 60_000;
+/// A requeued job cannot run again and end within this time.
+const REQUEUE_REPEAT_WITHIN_MS: i64 = 3000;
 
 pub struct Node<'a> {
     pub state_dir: &'a Path,
@@ -108,15 +108,10 @@ fn is_repeat(ended: &Run, launch: &Launch, ending: &Ending, now_ms: i64) -> bool
         // It was closed without an epilog, or by a Slurm that gives no count. A requeue adds one.
         return launch.attempt <= ended.launch.attempt + 1 && since_ms < 30 * REPEAT_WITHIN_MS;
     };
-    let was_requeued = count > ended.launch.attempt;
-    let is_same_start = launch.slurm_start_unix_s.zip(ended.launch.slurm_start_unix_s).map(|(a, b)| a == b);
-    ending.restart_count == Some(count)
-        && match (is_same_start, was_requeued) {
-            (Some(true), _) => true,
-            (_, true) => since_ms < REQUEUE_REPEAT_WITHIN_MS,
-            (Some(false), false) => false,
-            (None, false) => since_ms < REPEAT_WITHIN_MS,
-        }
+    // Where no prolog ran for a requeued job's next attempt, its epilog has the same count as the last.
+    let within_ms = if count > ended.launch.attempt { REQUEUE_REPEAT_WITHIN_MS } else { REPEAT_WITHIN_MS };
+    let is_same_start = ending.slurm_start_unix_s.zip(ended.ending.slurm_start_unix_s).map(|(a, b)| a == b);
+    ending.restart_count == Some(count) && is_same_start.unwrap_or(since_ms < within_ms)
 }
 
 fn prolog_must_have_run(launch: &Launch) -> bool {

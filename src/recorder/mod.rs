@@ -1,5 +1,6 @@
 //! A run's life: the hooks, the supervisor and its worker, and the same path around a command or a replay.
 
+mod batch;
 mod bulletin;
 mod card;
 pub mod command;

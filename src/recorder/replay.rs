@@ -81,7 +81,9 @@ impl Script<'_> {
         engine.refresh(start_ms)?;
         engine.allocate(id, Allocation { whole_node: true, ..Allocation::default() });
         let mut names: Vec<&str> = self.workloads.iter().map(|workload| workload.name.as_str()).collect();
-        names.dedup();
+        if names.len() > 8 {
+            names.dedup();
+        }
         engine.observe(id, JobFacts { name: Some(names.join(" ")), ..JobFacts::default() }, None);
         engine.on_reading(Reading::Ready { driver: Some(self.trace.device.driver.clone()), card_count }, start_ms);
         let mut due_ms: Vec<i64> = (0..card_count).map(|index| work(&mut engine, index, Some(Task::Survey))).collect();

@@ -18,6 +18,7 @@ use crate::store::node::{NodeStore, Retention};
 use anyhow::Result;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Sender};
@@ -66,7 +67,8 @@ pub fn command(config_file: Option<&Path>) -> Command {
     for (name, _) in std::env::vars_os().filter(|(name, _)| hook::is_job_variable(name)) {
         sampler.env_remove(name);
     }
-    spawn::in_new_session(sampler.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()));
+    // `spawn` returns only after the exec, so the child has left the group before that.
+    sampler.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0);
     sampler
 }
 

@@ -2,7 +2,7 @@
 
 use super::Style;
 use super::content::overview::gpu_time_spent;
-use super::content::{Table, UNKNOWN, known, plain};
+use super::content::{Table, known, plain};
 use super::text::page::{BOLD, PLAIN, Page, WIDTH};
 use crate::analysis::findings;
 use crate::analysis::usage::Total;
@@ -26,8 +26,8 @@ pub fn wide(columns: &[&'static str], rows: Vec<Vec<String>>, notes: Vec<String>
 pub const JOB_COLUMNS: [&str; 11] =
     ["job", "name", "user", "start", ">length", ">GPUs", ">busy", ">GPU-h", ">idle", "state", "finding"];
 
-/// From a row in the order of [`job_row::names`].
-pub fn job_cells(row: &[Value]) -> Vec<String> {
+/// From a row in the order of [`job_row::names`]. Of several findings it names one that was sought, else the first.
+pub fn job_cells(row: &[Value], sought_findings: &[String]) -> Vec<String> {
     let cell =
         |name: &str| &row[job_row::names().iter().position(|column| *column == name).expect("a column of the job row")];
     let pair = |first, second, between| Some(format!("{}{between}{}", cell(first).integer()?, cell(second).integer()?));
@@ -35,6 +35,9 @@ pub fn job_cells(row: &[Value]) -> Vec<String> {
     let minute = |unix_s: f64| {
         units::local_time(units::unix_time((unix_s * 1e3) as i64)).rsplit_once(':').unwrap_or_default().0.to_owned()
     };
+    let codes: Vec<&str> = cell("findings").text().unwrap_or_default().split_whitespace().collect();
+    let named = codes.iter().find(|code| sought_findings.iter().any(|sought| sought == *code)).or(codes.first());
+    let more = if codes.len() > 1 { format!(" +{}", codes.len() - 1) } else { String::new() };
     vec![
         id.unwrap_or_else(|| plain(cell("job_id").text())),
         plain(cell("job_name").text()),
@@ -46,7 +49,7 @@ pub fn job_cells(row: &[Value]) -> Vec<String> {
         known(cell("gpu_hours").real(), number),
         known(cell("idle_gpu_hours").real(), number),
         plain(cell("state").text()),
-        cell("findings").text().and_then(|codes| codes.split(' ').next()).unwrap_or_default().to_owned(),
+        format!("{}{more}", named.unwrap_or(&"")),
     ]
 }
 
@@ -148,7 +151,8 @@ impl Digest<'_> {
         page.table(&Table::new(Some("What was found".into()), &["", ">jobs", ">their idle GPU-hours"], found.map(row)));
         const SHOWN: [usize; 6] = [0, 1, 4, 6, 8, 10];
         let cells = |row: &Vec<Value>| {
-            SHOWN.map(|column| job_cells(row).get(column).cloned().unwrap_or(UNKNOWN.into())).to_vec()
+            let all = job_cells(row, &[]);
+            SHOWN.map(|column| all[column].clone()).to_vec()
         };
         let mut jobs = Table::new(
             Some("The jobs with the most idle GPU-hours".into()),

@@ -95,6 +95,7 @@ pub fn ending(env: &Environment) -> Ending {
         exit_code: informative(code),
         signal: informative(signal),
         restart_count: env.number("SLURM_JOB_RESTART_COUNT"),
+        slurm_start_unix_s: env.number("SLURM_JOB_START_TIME"),
         missed: None,
     }
 }

@@ -75,6 +75,7 @@ impl Database {
             Address::Postgres(url) => connect(url, true).with_context(|| format!("cannot use {address}"))?,
             Address::File(path) => {
                 let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+                anyhow::ensure!(folder.is_dir(), "there is no folder {}; create it first", folder.display());
                 files::refuse_network_file_system(folder)
                     .context("keep the database on a local disk, or use PostgreSQL")?;
                 let connection = sqlite::open(path, Kind::Cluster)?;

@@ -1,7 +1,7 @@
 //! GPUs that did nothing: at all, at the end or at the start.
 
 use super::{Found, cost, lost_hours, mean, select, subject, subject_was};
-use crate::model::record::{GpuRecord, Record};
+use crate::model::record::{GpuRecord, Record, State};
 use crate::model::run::JobKind;
 use crate::model::site::Thresholds;
 use crate::model::stat::known_max;
@@ -45,6 +45,8 @@ pub(super) fn gpu_unused(record: &Record) -> Option<Found<'_>> {
             "The program used {}: have it start a process for each GPU, or ask for only so many.",
             units::count(used.len(), "GPU")
         )
+    } else if record.job.state == State::Failed {
+        "The job failed before it got that far: look at its output, and if it has none, check that the output's folder exists.".into()
     } else if let Some(held_mib) = held_mib {
         format!(
             "A program held {} of GPU memory but ran no kernels: check that the model and the data are moved to the GPU, and that it is not stuck.",

@@ -106,6 +106,7 @@ pub fn of(record: &Record) -> Vec<Finding> {
             code: rule.code.to_owned(),
             severity: severity(rule),
             message: this.message.clone(),
+            gpus: this.gpus.len(),
             gpu_hours: this.gpu_hours.map(|hours| units::rounded(hours, 7)),
             follows_from: cause.map(|(other, _)| other.code.to_owned()),
         }

@@ -53,9 +53,12 @@ pub(super) fn incomplete_data(record: &Record) -> Option<Found<'_>> {
         let names: Vec<&str> = record.nodes.iter().filter(|node| test(node)).map(|node| node.name.as_str()).collect();
         (!names.is_empty()).then(|| name_nodes(&names))
     };
-    let has_data = record.job.elapsed_s != Some(0.0) || record.job.state != State::Running;
+    // On a node that has only just begun, nothing is missing yet.
+    let has_data = |gpu: &GpuRecord| {
+        record.job.state != State::Running || gpu.held_s.is_none_or(|held_s| held_s > gpu.before_step_s + 0.01)
+    };
     let is_short = |gpu: &GpuRecord| {
-        has_data && !gpu.no_step && gpu.figures.coverage_pct < record.site.thresholds.complete_coverage_pct
+        has_data(gpu) && !gpu.no_step && gpu.figures.coverage_pct < record.site.thresholds.complete_coverage_pct
     };
     let gpus = select(record, |gpu| Some(is_short(gpu))).unwrap_or_default();
     if !gpus.is_empty() {

@@ -1,6 +1,6 @@
 //! The timeline: buckets that double in length as the run grows, and keep their peaks.
 
-use crate::model::record::Timeline;
+use crate::model::record::{Levels, Timeline};
 use crate::model::run::Run;
 use crate::model::sample::{Metric, Sample};
 use crate::model::stat::Stat;
@@ -79,7 +79,8 @@ impl Buckets {
         whole.reach(end_ms - origin_ms);
         let series = |track: Track, value: fn(&Stat) -> Option<f64>| {
             let values = whole.buckets.iter().map(|bucket| Some(value(&bucket[track as usize])?.round() as u32));
-            Some(values.collect::<Vec<_>>()).filter(|values| values.iter().any(Option::is_some)).unwrap_or_default()
+            let values: Vec<_> = values.collect();
+            Levels::new(if values.iter().any(Option::is_some) { &values } else { &[] })
         };
         Some(Timeline {
             span: run.span((origin_ms, end_ms)),

@@ -69,10 +69,10 @@ pub fn check_state(checks: &mut Checks, config: &Config) {
     let free_bytes = fs2::available_space(nearest).unwrap_or(0);
     if let Err(error) = files::refuse_network_file_system(nearest) {
         return checks.fail("state", error, "set state_dir to a folder on the node's own disk");
-    } else if let Err(error) = tempfile::tempfile_in(nearest) {
+    } else if let Err(error) = files::try_writing_in(nearest) {
         return checks.fail(
             "state",
-            format_args!("cannot write in {}: {}", nearest.display(), error.kind()),
+            format_args!("cannot write in {}: {error}", nearest.display()),
             "set state_dir to a folder that can be written",
         );
     } else if let Some(loose) = files::first_writable_by_others(&dir, user::current_uid()) {
@@ -131,6 +131,13 @@ pub fn check_state(checks: &mut Checks, config: &Config) {
 }
 
 pub fn check_outputs(checks: &mut Checks, config: &Config) {
+    if !config.user_dir.depends_on_user() {
+        checks.warn(
+            "records",
+            "user_dir is one folder for all, and only its first user can write there",
+            "put ~ or %u in user_dir",
+        );
+    }
     match config.spool().map(|spool| (spool.probe(), spool)) {
         None => checks.pass("spool", "none is set"),
         Some((Ok(()), spool)) => checks.pass(
@@ -147,11 +154,11 @@ pub fn check_outputs(checks: &mut Checks, config: &Config) {
         }
     }
     if let Some(textfile) = config.sampler_setup().textfile {
-        match tempfile::tempfile_in(textfile.path.parent().unwrap_or(&textfile.path)) {
-            Ok(_) => checks.pass("metrics", textfile.path.display()),
+        match files::try_writing_in(textfile.path.parent().unwrap_or(&textfile.path)) {
+            Ok(()) => checks.pass("metrics", textfile.path.display()),
             Err(error) => checks.fail(
                 "metrics",
-                format_args!("cannot write {}: {}", textfile.path.display(), error.kind()),
+                format_args!("cannot write {}: {error}", textfile.path.display()),
                 "create its folder",
             ),
         }

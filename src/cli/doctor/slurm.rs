@@ -48,7 +48,7 @@ pub fn check(checks: &mut Checks, config: &Config, inventory: Option<&Inventory>
     } else {
         checks.warn(
             "flags",
-            "the prolog waits for a node's first step, so time before that is not measured",
+            "the prolog waits for a node's first step, so the time before it counts as idle without readings",
             "add PrologFlags=Alloc to slurm.conf",
         );
     }
@@ -154,10 +154,18 @@ fn check_mapping(
     };
     let (count, gpu_map) = (devices.devices.len() as u32, config.sampler_setup().settings.gpu_map);
     let setup = NodeSetup { devices: Some(devices), constrains_devices: Some(constrains_devices) };
+    let mut mapped = std::collections::HashSet::new();
     for position in 0..count {
         let allocation = setup.allocation(&Launch { gpu_positions: vec![position], ..Launch::default() }, &[]);
         let grant = identity::grants(&allocation, inventory, &gpu_map).pop().unwrap_or_default();
         match &grant.gpu {
+            Some(gpu) if !mapped.insert(gpu.uuid.clone()) => {
+                checks.fail(
+                    "mapping",
+                    format_args!("Slurm's {position} is GPU {} again", gpu.number()),
+                    "correct gpu_map",
+                );
+            }
             Some(gpu) => checks.pass(
                 "mapping",
                 format_args!(
@@ -169,7 +177,11 @@ fn check_mapping(
             None => checks.fail(
                 "mapping",
                 format_args!("Slurm's {position} cannot be matched to a GPU, unless Slurm gives the hooks its UUID"),
-                "correct gres.conf, set ConstrainDevices=yes, or list this node in gpu_map",
+                if gpu_map.is_empty() {
+                    "correct gres.conf, set ConstrainDevices=yes, or list this node in gpu_map"
+                } else {
+                    "correct gpu_map"
+                },
             ),
         }
     }

@@ -1,5 +1,6 @@
 //! One GPU's part of a record.
 
+use super::Levels;
 use crate::model::process::{Evidence, ProcessKind};
 use crate::model::run::Resolution;
 use crate::model::sample::Metric;
@@ -320,12 +321,12 @@ pub enum EventKind {
 pub struct Timeline {
     pub span: Span,
     pub bucket_s: f64,
-    pub util_pct: Vec<Option<u32>>,
+    pub util_pct: Levels,
     /// The busiest second in each bucket.
-    pub util_peak_pct: Vec<Option<u32>>,
-    pub sm_active_pct: Vec<Option<u32>>,
-    pub tensor_pct: Vec<Option<u32>>,
-    pub memory_peak_mib: Vec<Option<u32>>,
-    pub power_w: Vec<Option<u32>>,
-    pub power_peak_w: Vec<Option<u32>>,
+    pub util_peak_pct: Levels,
+    pub sm_active_pct: Levels,
+    pub tensor_pct: Levels,
+    pub memory_peak_mib: Levels,
+    pub power_w: Levels,
+    pub power_peak_w: Levels,
 }

@@ -1,8 +1,10 @@
 //! The record: what is kept of a job. Doc comments here become `schema/record.schema.json`.
 
 mod gpu;
+mod levels;
 
 pub use gpu::*;
+pub use levels::Levels;
 
 use super::hostlist;
 use super::job_ref::JobRef;
@@ -139,6 +141,8 @@ pub struct Job {
     pub partition: Option<String>,
     pub array: Option<ArrayTask>,
     pub het: Option<HetComponent>,
+    /// Of a `gpueff run`: the Slurm job that it ran in.
+    pub within_job_id: Option<String>,
     pub node_list: String,
     pub node_count: u32,
     pub started_at: Option<DateTime<Utc>>,
@@ -239,6 +243,8 @@ pub struct Finding {
     pub code: String,
     pub severity: Severity,
     pub message: String,
+    /// How many GPUs it is about.
+    pub gpus: usize,
     /// What it cost, where that can be told.
     pub gpu_hours: Option<f64>,
     /// The code of the finding that this one merely follows from.
@@ -273,7 +279,7 @@ pub struct ArrayRecord {
 }
 
 /// What `gpueff report --format json` prints.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Document {
     Job(Box<Record>),

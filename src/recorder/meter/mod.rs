@@ -31,6 +31,7 @@ pub struct Meter<'a> {
 
 struct Measuring {
     since_ms: i64,
+    follows_edge: bool,
     polls: Polls,
     utilization: Utilization,
     counters: Counters,
@@ -122,6 +123,7 @@ impl Measuring {
     fn begin(source: &mut dyn Source, at_ms: i64, now: Moment) -> Self {
         let mut measuring = Self {
             since_ms: at_ms,
+            follows_edge: true,
             polls: Polls::default(),
             utilization: Utilization::default(),
             counters: Counters::begin(source, now.node_ms),
@@ -154,7 +156,7 @@ impl Measuring {
             Sample { start_ms: std::mem::replace(&mut self.since_ms, at_ms), end_ms: at_ms, ..Sample::default() };
         self.counters.read_if_due(source, &mut sample, edge, now.node_ms, self.polls.integrated_j(now.node_ms));
         self.polls.close(&mut sample, edge);
-        self.utilization.close(&mut sample);
+        self.utilization.close(&mut sample, std::mem::replace(&mut self.follows_edge, edge));
         let length_ms = sample.length_ms();
         sample.metrics.entry(Metric::FanPct).or_default().add(source.fan_pct(), length_ms);
         sample.metrics.retain(|_, stat| stat.known_ms() > 0);

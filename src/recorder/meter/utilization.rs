@@ -13,6 +13,8 @@ const EARLIEST_UNIX_US: u64 = 1_000_000_000_000_000;
 /// How long entries are assumed to last in a ring that has never been seen full.
 const ASSUMED_DEPTH_MS: i64 = 11_500;
 const DRAIN_MARGIN_MS: i64 = 1500;
+/// Far less than a CUDA context takes.
+const EMPTY_MIB: f32 = 32.0;
 const BUSY_FROM_PCT: f32 = 50.0;
 
 #[derive(Clone, Copy)]
@@ -106,8 +108,15 @@ impl Utilization {
     }
 
     /// Fills in the utilization of the sample and of its slices.
-    pub fn close(&mut self, sample: &mut Sample) {
-        let known = self.known_pieces(sample.start_ms, sample.end_ms);
+    pub fn close(&mut self, sample: &mut Sample, follows_edge: bool) {
+        let mut known = self.known_pieces(sample.start_ms, sample.end_ms);
+        // The period in which a run starts may hold the last run's work. With no memory in use, it is not this one's.
+        let is_empty =
+            follows_edge && sample.slices.iter().all(|slice| slice.memory_mib.is_some_and(|mib| mib < EMPTY_MIB));
+        let echo_until_ms = sample.start_ms + self.period_ms() * 3 / 2;
+        if is_empty && known.iter().all(|piece| piece.pct == 0.0 || piece.to_ms.min(sample.end_ms) <= echo_until_ms) {
+            known.iter_mut().for_each(|piece| piece.pct = 0.0);
+        }
         let over = |from_ms: i64, to_ms: i64| {
             let mut stat = Stat::default();
             let first = known.partition_point(|piece| piece.to_ms <= from_ms);

@@ -63,7 +63,11 @@ pub fn overview(array: &ArrayRecord) -> Overview {
         .collect(),
         verdict: format!(
             "Verdict: {}.",
-            counts.first().map_or("no task's GPU use needs a change", |((_, code), _)| findings::headline(code))
+            counts.first().map_or("nothing was found in any task".into(), |((_, code), count)| format!(
+                "{} ({count} of {})",
+                findings::headline(code),
+                units::count(tasks.len(), "task")
+            ))
         ),
         severity: counts.first().map(|((severity, _), _)| *severity),
         gauges: [Gauge { label: "GPU busy", pct: busy_pct, text: spent.unwrap_or("GPU time unknown".into()) }]

@@ -61,7 +61,7 @@ pub fn each(record: &Record) -> Table {
     };
     note(|gpu| !gpu.allocated, "! marks a GPU that was not given to the job. The row is the job's use of it.");
     note(|gpu| gpu.mig_instance.is_some(), "A MIG instance (card.instance) has no reading of utilization or power.");
-    note(|gpu| gpu.no_step, "On a node where the job started nothing, the GPUs were idle and not measured.");
+    note(|gpu| gpu.no_step, "On a node where the job started nothing, the GPUs count as idle.");
     table
 }
 

@@ -72,7 +72,9 @@ pub fn of(record: &Record, room: Room) -> Overview {
     let nodes = (job.kind != JobKind::Replay).then(|| job.node_list.clone());
     let mut remarks = Vec::new();
     if job.kind == JobKind::Replay {
-        remarks.push("This is a replay of workloads recorded on a real H100, each repeated to fill the time. No GPU was read here.".into());
+        remarks.push(
+            "This is a replay of workloads recorded on a real H100, looped if need be. No GPU was read here.".into(),
+        );
     }
     if shown.len() < standing.len() {
         let codes: Vec<&str> = standing[shown.len()..].iter().map(|finding| finding.code.as_str()).collect();
@@ -95,32 +97,45 @@ pub fn of(record: &Record, room: Room) -> Overview {
         ));
     }
     remarks.extend(record.site.help_url.as_ref().filter(|_| !shown.is_empty()).map(|url| format!("Help: {url}")));
+    let (verdict, severity) = verdict(record, standing.first().copied());
     Overview {
         title: title(job),
         context: [owner(job), nodes, job.elapsed_s.map(units::duration), attempt, outcome(job)]
             .into_iter()
             .flatten()
             .collect(),
-        verdict: verdict(record, standing.first().copied()),
-        severity: standing.first().map(|finding| finding.severity),
+        verdict,
+        severity,
         gauges: gauges(record),
         findings: shown.iter().map(|finding| (finding.severity, finding.message.clone())).collect(),
         remarks,
     }
 }
 
-fn verdict(record: &Record, first: Option<&Finding>) -> String {
-    let so_far = if record.job.state == State::Running { " so far" } else { "" };
-    let said = match (first, record.summary.figures.util_pct.mean) {
-        (Some(finding), _) if finding.severity == Severity::Note => {
-            format!("{} (a note, not a warning)", findings::headline(&finding.code))
+fn verdict(record: &Record, first: Option<&Finding>) -> (String, Option<Severity>) {
+    let (job, summary) = (&record.job, &record.summary);
+    let so_far = if job.state == State::Running { " so far" } else { "" };
+    let remark = |said: String| (said, Some(Severity::Note));
+    let (said, severity) = match (first, summary.figures.util_pct.mean) {
+        (Some(finding), _) => {
+            let part =
+                (1..summary.gpus).contains(&finding.gpus).then(|| format!("{} of {} GPUs", finding.gpus, summary.gpus));
+            let weight = (finding.severity == Severity::Note).then(|| "only a note".to_owned());
+            let aside =
+                part.into_iter().chain(weight).reduce(|a, b| format!("{a}; {b}")).map(|aside| format!(" ({aside})"));
+            (format!("{}{}", findings::headline(&finding.code), aside.unwrap_or_default()), Some(finding.severity))
         }
-        (Some(finding), _) => findings::headline(&finding.code).into(),
-        (None, Some(pct)) => format!("healthy GPU use, {} busy; nothing to change", percent(pct)),
-        (None, None) if record.summary.figures.coverage_pct == 0.0 => "nothing has been measured yet".into(),
-        (None, None) => "nothing wrong was found, but utilization could not be measured".into(),
+        (None, None) if summary.figures.coverage_pct == 0.0 => remark("nothing has been measured yet".into()),
+        (None, None) => remark("nothing wrong was found, but utilization could not be measured".into()),
+        (None, Some(pct)) if pct < record.site.thresholds.low_utilization_pct => {
+            remark(format!("only {} busy, from idle time before and after the work", percent(pct)))
+        }
+        (None, Some(pct)) if job.state == State::Failed => {
+            remark(format!("the job failed; until then its GPU use was healthy, {} busy", percent(pct)))
+        }
+        (None, Some(pct)) => (format!("healthy GPU use, {} busy; nothing to change", percent(pct)), None),
     };
-    format!("Verdict{so_far}: {said}.")
+    (format!("Verdict{so_far}: {said}."), severity)
 }
 
 /// `17.9 GPU-hours, 10.6 idle`, all in the unit that suits the first.

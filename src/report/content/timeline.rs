@@ -1,11 +1,11 @@
 //! Timelines on the job's own time axis, which all its nodes share.
 
-use crate::model::record::{GpuRecord, Record, Span, Timeline};
+use crate::model::record::{GpuRecord, Levels, Record, Span, Timeline};
 use crate::model::stat::{known_max, weighted_mean};
 use crate::model::units::seconds_between;
 use chrono::{DateTime, Utc};
 
-pub type Series = fn(&Timeline) -> &[Option<u32>];
+pub type Series = fn(&Timeline) -> &Levels;
 
 /// Enough to be thinned to any width.
 const STRIP_COLUMNS: usize = 120;
@@ -60,7 +60,7 @@ impl Axis {
         let Some(timeline) = gpu.timeline.as_ref().filter(|timeline| timeline.bucket_s > 0.0) else {
             return vec![None; count];
         };
-        let (values, offset_s) = (series(timeline), seconds_between(self.start, timeline.span.from));
+        let (values, offset_s) = (series(timeline).values(), seconds_between(self.start, timeline.span.from));
         let bucket_at = |column: usize| {
             let since_s = (self.length_s * column as f64 / count as f64 - offset_s).min(timeline.span.seconds());
             (since_s / timeline.bucket_s).clamp(0.0, values.len() as f64)

@@ -83,9 +83,14 @@ pub fn all(record: &Record) -> Markup {
 }
 
 fn chart(chart: &Chart, gpus: &[&GpuRecord], strips: &[(String, &[&GpuRecord])], axis: Axis) -> Markup {
-    let values = |series: Series| gpus.iter().filter_map(|gpu| gpu.timeline.as_ref()).flat_map(series);
-    let Some(highest) = values(chart.area.0).chain(values(chart.line.0)).flatten().max().map(|&value| f64::from(value))
-    else {
+    let of = |gpus: &[&GpuRecord], (series, thinning): (Series, Thinning), joined| {
+        across(gpus.iter().map(|gpu| axis.columns(gpu, series, thinning, COLUMNS)).collect(), joined)
+    };
+    let drawn: Vec<_> = strips
+        .iter()
+        .map(|(_, gpus)| (of(gpus, chart.area, Thinning::Mean), of(gpus, chart.line, chart.line.1)))
+        .collect();
+    let Some(highest) = known_max(drawn.iter().flat_map(|(area, line)| area.iter().chain(line)).copied()) else {
         return html! {};
     };
     let (top, show): (f64, fn(f64) -> String) = match chart.scale {
@@ -100,18 +105,14 @@ fn chart(chart: &Chart, gpus: &[&GpuRecord], strips: &[(String, &[&GpuRecord])],
         2..=4 => 3.0,
         _ => 2.2,
     };
-    let strip = |gpus: &[&GpuRecord]| {
-        let of = |(series, thinning): (Series, Thinning), joined| {
-            across(gpus.iter().map(|gpu| axis.columns(gpu, series, thinning, COLUMNS)).collect(), joined)
-        };
-        let (area, line) = (of(chart.area, Thinning::Mean), of(chart.line, chart.line.1));
+    let strip = |gpus: &[&GpuRecord], area: &[Option<f64>], line: &[Option<f64>]| {
         html! {
             div.plot {
                 svg viewBox={ "0 0 " (COLUMNS) " 100" } preserveAspectRatio="none" role="img" aria-label=(chart.title) {
-                    path.area d=(outline(&area, top, true)) {}
-                    path.line d=(outline(&line, top, false)) {}
+                    path.area d=(outline(area, top, true)) {}
+                    path.line d=(outline(line, top, false)) {}
                 }
-                @for (from, to) in gaps(&area, gpus, axis) { div.gap style=(placed(from, to)) {} }
+                @for (from, to) in gaps(area, gpus, axis) { div.gap style=(placed(from, to)) {} }
                 @for event in gpus.iter().flat_map(|gpu| &gpu.events).take(MOST_EVENTS) { (marker(axis.fraction(event.at))) }
             }
         }
@@ -119,7 +120,7 @@ fn chart(chart: &Chart, gpus: &[&GpuRecord], strips: &[(String, &[&GpuRecord])],
     html! {
         figure style={ "--height:" (height_rem) "rem" } {
             figcaption { (chart.title) span { " from 0 to " (show(top)) "; " (chart.legend) } }
-            @for (label, gpus) in strips { div.row { span { (label) } (strip(gpus)) } }
+            @for ((label, gpus), (area, line)) in strips.iter().zip(&drawn) { div.row { span { (label) } (strip(gpus, area, line)) } }
             (ruler(axis))
         }
     }

@@ -3,6 +3,7 @@
 pub mod charges;
 mod rows;
 
+use super::packed;
 use super::sql::{Sql, Value, insert};
 use crate::analysis::merge;
 use crate::model::job_ref::JobRef;
@@ -37,11 +38,11 @@ pub fn put(sql: &dyn Sql, mut records: Vec<Record>) -> Result<Vec<Record>> {
             }
         }
         for group in merge::group(of_job) {
-            let documents = group.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?;
+            let documents = group.iter().map(packed::pack).collect::<Result<Vec<_>>>()?;
             let Some(merged) = merge::nodes(group) else { continue };
             let id = rows::insert_all(sql, &merged)?;
             for document in documents {
-                insert!(sql, "attempt_records", "", attempt_id: id, record: document)?;
+                insert!(sql, "attempt_records", "", attempt_id: id, record: &document[..])?;
             }
             charges.add(id, &merged)?;
             attempts.push(merged);
@@ -91,7 +92,7 @@ pub fn job_row(sql: &dyn Sql, attempt_id: i64) -> Result<Option<Vec<Value<'stati
 fn parsed_records(sql: &dyn Sql, attempt_id: i64) -> Result<Vec<Result<Record, String>>> {
     let mut records = Vec::new();
     sql.each_row("SELECT record FROM attempt_records WHERE attempt_id = ?1", &[attempt_id.into()], &mut |row| {
-        records.push(Record::parse(row[0].bytes()));
+        records.push(Record::parse(&packed::json_of(row[0].bytes())?));
         Ok(())
     })?;
     Ok(records)

@@ -2,6 +2,7 @@
 
 use super::{NodeStore, with_side_files};
 use crate::os::{lock, log};
+use crate::store::packed::Unreadable;
 use anyhow::{Context, Result};
 use rusqlite::ErrorCode;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +12,7 @@ impl NodeStore {
     pub fn is_damage(error: &anyhow::Error) -> bool {
         let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
         matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
-            || error.chain().any(|cause| cause.is::<serde_json::Error>())
+            || error.chain().any(|cause| cause.is::<Unreadable>())
     }
 
     /// Runs `work`, and again on a new database if this one proves damaged.

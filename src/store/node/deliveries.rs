@@ -1,9 +1,10 @@
 //! The queue of records on their way out.
 
-use super::{NodeStore, from_json, json};
+use super::{NodeStore, from_json};
 use crate::model::record::Record;
 use crate::model::run::RunId;
 use crate::model::word;
+use crate::store::packed;
 use crate::store::sql::insert;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -37,7 +38,7 @@ impl NodeStore {
             uid: record.job.uid,
             queued_ms: now_ms,
             due_ms: now_ms,
-            record: json(record)?,
+            record: &packed::pack(record)?[..],
         )
         .map(drop)
     }
@@ -73,7 +74,7 @@ impl NodeStore {
 
     pub fn queued_record(&self, delivery: &Delivery) -> Result<Record> {
         self.connection.query_row_and_then("SELECT record FROM deliveries WHERE id = ?1", [delivery.id], |row| {
-            from_json(row, "record")
+            packed::unpack(row.get_ref(0)?.as_bytes()?)
         })
     }
 

@@ -3,6 +3,7 @@
 use super::{NodeStore, from_json, json};
 use crate::analysis::fold::Fold;
 use crate::model::run::{Holding, RunId, Window};
+use crate::store::packed;
 use crate::store::sql::insert;
 use anyhow::{Context, Result};
 
@@ -44,11 +45,11 @@ impl NodeStore {
 
     pub fn fold(&self, holding: &Holding) -> Result<Fold> {
         let mut select = self.connection.prepare_cached("SELECT fold FROM folds WHERE holding_id = ?1")?;
-        let stored = select.query_and_then([holding.id], |row| from_json(row, "fold"))?.next();
+        let stored = select.query_and_then([holding.id], |row| packed::unpack(row.get_ref(0)?.as_bytes()?))?.next();
         stored.unwrap_or_else(|| Ok(Fold::default()))
     }
 
     pub fn save_fold(&self, holding: &Holding, fold: &Fold) -> Result<()> {
-        self.sql().run("REPLACE INTO folds VALUES (?1, ?2)", &[holding.id.into(), json(fold)?.into()])
+        self.sql().run("REPLACE INTO folds VALUES (?1, ?2)", &[holding.id.into(), packed::pack(fold)?[..].into()])
     }
 }

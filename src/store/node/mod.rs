@@ -10,6 +10,7 @@ mod upkeep;
 pub use deliveries::{Delivery, Destination};
 pub use upkeep::Retention;
 
+use super::packed::Unreadable;
 use super::sql::Sql;
 use super::sqlite::{self, Kind};
 use crate::model::run::MissedEnd;
@@ -93,5 +94,5 @@ fn json(value: &impl serde::Serialize) -> Result<String> {
 }
 
 fn from_json<T: serde::de::DeserializeOwned>(row: &rusqlite::Row, column: &str) -> Result<T> {
-    Ok(serde_json::from_slice(row.get_ref(column)?.as_bytes()?)?)
+    Ok(serde_json::from_slice(row.get_ref(column)?.as_bytes()?).map_err(|_| Unreadable)?)
 }

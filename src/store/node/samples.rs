@@ -2,6 +2,7 @@
 
 use super::NodeStore;
 use crate::model::sample::{Counter, Metric, Sample};
+use crate::store::packed;
 use crate::store::sql::insert;
 use anyhow::Result;
 use std::collections::HashMap;
@@ -11,19 +12,22 @@ fn scaled(value: Option<f64>, factor: f64) -> Option<i64> {
 }
 
 impl NodeStore {
-    pub fn add_to_journal(&self, uuid: &str, sample: &Sample) -> Result<()> {
-        let packed = serde_json::to_vec(sample)?;
-        insert!(self.sql(), "journal", "", gpu_id: self.gpu_id(uuid)?, end_ms: sample.end_ms, sample: &packed[..])
-            .map(drop)
+    /// Each sample with its GPU's UUID. One tick's are much alike, and together take little room.
+    pub fn add_to_journal(&self, samples: &[(String, Sample)]) -> Result<()> {
+        let Some(end_ms) = samples.iter().map(|(_, sample)| sample.end_ms).max() else { return Ok(()) };
+        insert!(self.sql(), "journal", "", end_ms: end_ms, samples: &packed::pack(&samples)?[..]).map(drop)
     }
 
-    /// In order.
-    pub fn journal_after(&self, uuid: &str, after_ms: i64, mut visit: impl FnMut(Sample)) -> Result<()> {
-        let select = "SELECT sample FROM journal WHERE gpu_id = (SELECT id FROM gpus WHERE uuid = ?1) AND end_ms > ?2 ORDER BY rowid";
-        self.sql().each_row(select, &[uuid.into(), after_ms.into()], &mut |row| {
-            visit(serde_json::from_slice(row[0].bytes())?);
-            Ok(())
-        })
+    /// At least all that end after `after_ms`, each GPU's in order.
+    pub fn journal_after(&self, after_ms: i64, mut visit: impl FnMut(String, Sample)) -> Result<()> {
+        self.sql().each_row(
+            "SELECT samples FROM journal WHERE end_ms > ?1 ORDER BY rowid",
+            &[after_ms.into()],
+            &mut |row| {
+                packed::unpack::<Vec<_>>(row[0].bytes())?.into_iter().for_each(|(uuid, sample)| visit(uuid, sample));
+                Ok(())
+            },
+        )
     }
 
     pub fn clear_journal(&self, until_ms: i64) -> Result<()> {
@@ -71,11 +75,11 @@ impl NodeStore {
 
     /// Where each GPU's stored samples end, by UUID, if that is after `since_ms`.
     pub fn sample_ends_ms(&self, since_ms: i64) -> Result<HashMap<String, i64>> {
-        let mut select = self.connection.prepare(
-            "SELECT uuid, max(end_ms) FROM (SELECT gpu_id, end_ms FROM samples WHERE end_ms > ?1 \
-             UNION ALL SELECT gpu_id, end_ms FROM journal WHERE end_ms > ?1) JOIN gpus ON id = gpu_id GROUP BY uuid",
-        )?;
-        Ok(select.query_map([since_ms], |row| row.try_into())?.collect::<Result<_, _>>()?)
+        let select = "SELECT uuid, max(end_ms) FROM samples JOIN gpus ON id = gpu_id WHERE end_ms > ?1 GROUP BY uuid";
+        let mut ends_ms: HashMap<String, i64> =
+            self.connection.prepare(select)?.query_map([since_ms], |row| row.try_into())?.collect::<Result<_, _>>()?;
+        self.journal_after(since_ms, |uuid, sample| ends_ms.extend([(uuid, sample.end_ms)]))?;
+        Ok(ends_ms)
     }
 
     pub(super) fn latest_sample_ms(&self) -> Result<Option<i64>> {
