@@ -194,3 +194,20 @@ fn a_reused_pid_is_another_process() {
     let processes = &node.record(1)["gpus"][0]["processes"];
     assert_eq!((each(processes, "pid"), each(processes, "own")), (json!([500, 500]), json!([true, false])));
 }
+
+#[test]
+fn a_task_of_another_node_cluster_or_user_on_this_host_is_not_the_jobs() {
+    let (root, launch) = (Root::new(), Launch { node: "n1".into(), cluster: Some("a".into()), ..job_7() });
+    root.process(10, 1, 0, "slurmstepd: [7.batch]", &[]);
+    let cases = [
+        (4242, "SLURMD_NODENAME=n1\0SLURM_CLUSTER_NAME=a"),
+        (4242, "SLURMD_NODENAME=n2"),
+        (4242, "SLURM_CLUSTER_NAME=b"),
+        (4343, ""),
+    ];
+    (11..).zip(cases).for_each(|(pid, (uid, variables))| root.process(pid, 10, uid, "bash", &[("environ", variables)]));
+    let all = tasks::all(&root.procfs());
+    let own: Vec<u32> =
+        all.iter().filter(|task| tasks::is_of(&root.procfs(), task, &launch)).map(|(pid, _)| *pid).collect();
+    assert_eq!((all.len(), own), (4, vec![11]));
+}

@@ -6,6 +6,7 @@ use crate::model::job_ref::JobRef;
 use crate::model::record::{ArrayRecord, Document, Job, Node, Record, State, VERSION};
 use crate::model::run::Presence;
 use chrono::{DateTime, TimeDelta, Utc};
+use std::borrow::BorrowMut;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
@@ -69,14 +70,14 @@ fn saw_start(record: &Record) -> bool {
 }
 
 /// The records of one attempt.
-struct Group {
+struct Group<T> {
     joint: Job,
     /// When each node's prolog ran.
     starts: HashMap<String, Option<DateTime<Utc>>>,
-    members: Vec<Record>,
+    members: Vec<T>,
 }
 
-impl Group {
+impl<T> Group<T> {
     fn fits(&self, record: &Record) -> bool {
         let (job, joint) = (&record.job, &self.joint);
         // The epilog of a requeued job already counts the next attempt.
@@ -95,15 +96,17 @@ impl Group {
 }
 
 /// Sorts records into attempts. Of two from one node for one attempt, the later stands.
-pub fn group(mut records: Vec<Record>) -> Vec<Vec<Record>> {
+pub fn group<T: BorrowMut<Record>>(mut records: Vec<T>) -> Vec<Vec<T>> {
     records.sort_by_key(|record| {
+        let record = record.borrow();
         let job = &record.job;
         (!saw_start(record), job.state == State::Running, Reverse(job.ended_at), job.slurm_state.is_none())
     });
-    let mut groups: Vec<Group> = Vec::new();
-    for mut record in records {
-        let distance = |group: &Group| (group.joint.ended_at - record.job.ended_at).abs();
-        let nearest = (0..groups.len()).filter(|&at| groups[at].fits(&record)).min_by_key(|&at| distance(&groups[at]));
+    let mut groups: Vec<Group<T>> = Vec::new();
+    for mut member in records {
+        let record = member.borrow_mut();
+        let distance = |group: &Group<T>| (group.joint.ended_at - record.job.ended_at).abs();
+        let nearest = (0..groups.len()).filter(|&at| groups[at].fits(record)).min_by_key(|&at| distance(&groups[at]));
         let at = nearest.unwrap_or_else(|| {
             groups.push(Group { joint: record.job.clone(), starts: HashMap::new(), members: Vec::new() });
             groups.len() - 1
@@ -113,7 +116,7 @@ pub fn group(mut records: Vec<Record>) -> Vec<Vec<Record>> {
         if !record.nodes.is_empty() {
             record.job.attempt = group.joint.attempt;
             join_jobs(&mut group.joint, &record.job);
-            group.members.push(record);
+            group.members.push(member);
         }
     }
     groups.into_iter().map(|group| group.members).collect()

@@ -9,17 +9,21 @@ use crate::report::js1;
 use crate::slurm::accounting::{self, Accounts};
 use crate::slurm::commands;
 use crate::store::database::{Address, Database};
-use crate::store::ledger;
+use crate::store::ledger::{self, Entry};
 use anyhow::{Result, anyhow};
+use rayon::prelude::*;
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::mpsc;
 
 const RECORDS_A_BATCH: usize = 1000;
+const FILES_AT_ONCE: usize = 50;
 /// Bounds the memory where records are large.
 const GPUS_AND_PROCESSES_A_BATCH: usize = 20_000;
 /// For this long after its end, Slurm's accounts are asked again about a job that they did not have yet.
 const ACCOUNTS_LAG_S: f64 = 6.0 * 3600.0;
+
+type AccountsByCluster = BTreeMap<Option<String>, Accounts>;
 
 /// What a person watching is told.
 pub trait Progress: Sync {
@@ -49,7 +53,7 @@ pub struct Collector<'a> {
 
 #[derive(Default)]
 struct Batch<'a> {
-    records: Vec<Record>,
+    records: Vec<Entry>,
     spooled: Vec<&'a RecordFile>,
     weight: usize,
     failed: u64,
@@ -57,9 +61,9 @@ struct Batch<'a> {
 
 impl Batch<'_> {
     /// Returns whether it is full.
-    fn add(&mut self, record: Record) -> bool {
-        self.weight += record.gpus.iter().map(|gpu| 1 + gpu.processes.len()).sum::<usize>();
-        self.records.push(record);
+    fn add(&mut self, entry: Entry) -> bool {
+        self.weight += entry.record().gpus.iter().map(|gpu| 1 + gpu.processes.len()).sum::<usize>();
+        self.records.push(entry);
         self.records.len() >= RECORDS_A_BATCH || self.weight >= GPUS_AND_PROCESSES_A_BATCH
     }
 }
@@ -87,7 +91,7 @@ impl Collector<'_> {
                     Ok(record) => {
                         return if batch.add(record) { self.store(std::mem::take(&mut batch)) } else { Ok(()) };
                     }
-                    Err(why) => self.progress.warn(&anyhow!("{}: {why}", path.display())),
+                    Err(why) => self.progress.warn(&anyhow!("{}: {why:#}", path.display())),
                 }
                 batch.failed += 1;
                 Ok(())
@@ -107,8 +111,12 @@ impl Collector<'_> {
             let (full, batches) = mpsc::sync_channel(0);
             scope.spawn(move || {
                 let mut batch = Batch::default();
-                for file in record_files {
-                    let why = match file.judge(if file.is_found { &found_owners } else { &named_owners }) {
+                let judge = |file: &RecordFile| file.judge(if file.is_found { &found_owners } else { &named_owners });
+                let verdicts = record_files
+                    .chunks(FILES_AT_ONCE)
+                    .flat_map(|files| files.par_iter().map(judge).collect::<Vec<_>>());
+                for (file, verdict) in record_files.iter().zip(verdicts) {
+                    let why = match verdict {
                         Verdict::Gone => continue,
                         Verdict::Good(record) => {
                             batch.spooled.extend(file.is_spooled.then_some(file));
@@ -142,16 +150,18 @@ impl Collector<'_> {
         })
     }
 
-    fn store(&mut self, mut batch: Batch) -> Result<()> {
+    fn store(&mut self, batch: Batch) -> Result<()> {
         let count = batch.records.len() as u64;
-        let (accounts, _) = self.fill_in(&mut batch.records);
-        self.commit(batch.records, &accounts)?;
+        let accounts = self.ask_accounts(batch.records.iter().map(Entry::record));
+        let filled =
+            batch.records.into_iter().map(|entry| filled_in(entry.record(), &accounts).map_or(Ok(entry), Entry::of));
+        self.commit(filled.collect::<Result<_>>()?, &accounts)?;
         (self.outcome.loaded, self.outcome.failed) = (self.outcome.loaded + count, self.outcome.failed + batch.failed);
         self.progress.advance(count + batch.failed);
         Ok(())
     }
 
-    fn commit(&mut self, mut records: Vec<Record>, accounts: &BTreeMap<Option<String>, Accounts>) -> Result<()> {
+    fn commit(&mut self, mut records: Vec<Entry>, accounts: &AccountsByCluster) -> Result<()> {
         let (sql, mut attempts) = (self.database.sql(), Vec::new());
         if !records.is_empty() {
             sql.write(&mut || ledger::put(sql, std::mem::take(&mut records)).map(|stored| attempts = stored))?;
@@ -179,12 +189,10 @@ impl Collector<'_> {
         for ids in
             if self.asks_sacct { ledger::unsettled(sql, since_unix_s)? } else { Vec::new() }.chunks(RECORDS_A_BATCH / 2)
         {
-            let mut records = ids.iter().map(|id| ledger::records_of(sql, *id)).collect::<Result<Vec<_>>>()?.concat();
-            let (accounts, changed) = self.fill_in(&mut records);
-            self.commit(
-                records.into_iter().zip(changed).filter_map(|(record, changed)| changed.then_some(record)).collect(),
-                &accounts,
-            )?;
+            let records = ids.iter().map(|id| ledger::records_of(sql, *id)).collect::<Result<Vec<_>>>()?.concat();
+            let accounts = self.ask_accounts(records.iter());
+            let changed = records.iter().filter_map(|record| filled_in(record, &accounts)).map(Entry::of);
+            self.commit(changed.collect::<Result<_>>()?, &accounts)?;
             if accounts.is_empty() {
                 break;
             }
@@ -192,12 +200,9 @@ impl Collector<'_> {
         Ok(())
     }
 
-    /// Returns the accounts by cluster, and which records they changed.
-    fn fill_in(&mut self, records: &mut [Record]) -> (BTreeMap<Option<String>, Accounts>, Vec<bool>) {
+    fn ask_accounts<'r>(&mut self, records: impl Iterator<Item = &'r Record>) -> AccountsByCluster {
         let mut ids: BTreeMap<&Option<String>, Vec<&str>> = BTreeMap::new();
-        for job in
-            records.iter().map(|record| &record.job).filter(|job| self.asks_sacct && job.id.parse::<u32>().is_ok())
-        {
+        for job in records.map(|record| &record.job).filter(|job| self.asks_sacct && job.id.parse::<u32>().is_ok()) {
             ids.entry(&job.cluster).or_default().push(&job.id);
         }
         let mut accounts = BTreeMap::new();
@@ -215,16 +220,13 @@ impl Collector<'_> {
                 None => {}
             }
         }
-        let fill = |record: &mut Record| {
-            let changed = accounts.get(&record.job.cluster).is_some_and(|accounts: &Accounts| accounts.fill_in(record));
-            if changed {
-                *record = summary::conclude(std::mem::take(record));
-            }
-            changed
-        };
-        let changed = records.iter_mut().map(fill).collect();
-        (accounts, changed)
+        accounts
     }
+}
+
+/// `None` if the accounts add nothing.
+fn filled_in(record: &Record, accounts: &AccountsByCluster) -> Option<Record> {
+    accounts.get(&record.job.cluster)?.fill_in(record).map(summary::conclude)
 }
 
 /// Returns whether it wrote one. A comment that this program did not write is never replaced.

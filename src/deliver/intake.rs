@@ -2,8 +2,8 @@
 
 use super::folder::LARGEST_RECORD_MIB;
 use super::spool::{self, CHECKPOINT_SUFFIX, FINAL_SUFFIX};
-use crate::model::record::Record;
 use crate::os::files::{self, Readers};
+use crate::store::ledger::Entry;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::fs::File;
 use std::io::{ErrorKind, Read};
@@ -44,7 +44,7 @@ pub fn in_folder(folder: &Path, spool_dir: Option<&Path>) -> Result<Vec<RecordFi
 }
 
 pub enum Verdict {
-    Good(Box<Record>),
+    Good(Box<Entry>),
     Bad(anyhow::Error),
     /// Nothing is known against the file, so it stays where it is.
     Unreadable(anyhow::Error),
@@ -69,7 +69,7 @@ impl RecordFile {
             );
             Ok(found.ino())
         };
-        let read = || -> Result<Result<Record>> {
+        let read = || -> Result<Result<Entry>> {
             let inode = match check(if self.is_found { self.path.symlink_metadata()? } else { self.path.metadata()? }) {
                 Ok(inode) => inode,
                 Err(why) => return Ok(Err(why)),
@@ -77,7 +77,7 @@ impl RecordFile {
             let file = files::open_regular(&self.path, File::options().read(true))?;
             ensure!(file.metadata()?.ino() == inode, "{shown} was replaced while it was read");
             let content = files::read_opened(file, &self.path, LARGEST_RECORD_MIB)?;
-            Ok(Record::parse(&content).map_err(|why| anyhow!("{shown}: {why}")))
+            Ok(Entry::from_json(&content).map_err(|why| anyhow!("{shown}: {why}")))
         };
         match read() {
             Ok(Ok(record)) => Verdict::Good(record.into()),

@@ -55,7 +55,7 @@ impl Batch<'_> {
             let unlocated = self.runs.iter().filter(|tracked| !tracked.is_located());
             store.clear_journal(unlocated.map(|tracked| tracked.run.start_ms).min().unwrap_or(i64::MAX))?;
         }
-        ledger::put(store.sql(), listed)?;
+        ledger::put(store.sql(), listed.into_iter().map(ledger::Entry::of).collect::<Result<_>>()?)?;
         Ok((saved, requests))
     }
 }

@@ -65,7 +65,7 @@ pub fn serve(errands: &Receiver<Errand>, clock: Clock, life_check_ms: i64, tell:
                     if facts.is_some() || usage.is_some() {
                         tell(Observation::Seen(*id, facts.unwrap_or_default(), usage));
                     }
-                    if now_ms >= job.life_check_ms && job.is_gone(&tasks, now_ms, life_check_ms) {
+                    if now_ms >= job.life_check_ms && job.is_gone(&procfs, &tasks, now_ms, life_check_ms) {
                         tell(Observation::Gone(*id, job.alive_ms));
                     }
                 }
@@ -95,15 +95,15 @@ impl Watched {
         }
     }
 
-    fn own<'a>(&self, tasks: &'a [(u32, Claim)]) -> Vec<&'a (u32, Claim)> {
-        tasks.iter().filter(|(_, claim)| self.run.launch.is_named(&claim.job)).collect()
+    fn own<'a>(&self, procfs: &Procfs, tasks: &'a [(u32, Claim)]) -> Vec<&'a (u32, Claim)> {
+        tasks.iter().filter(|task| tasks::is_of(procfs, task, &self.run.launch)).collect()
     }
 
     fn search(&mut self, procfs: &Procfs, tasks: &[(u32, Claim)], now_ms: i64) -> Option<JobFacts> {
         let (launch, age_ms) = (&self.run.launch, now_ms - self.run.start_ms);
         let has_script = launch.kind == JobKind::Batch && launch.is_first_node();
         let mut found = None;
-        for (pid, claim) in self.own(tasks) {
+        for (pid, claim) in self.own(procfs, tasks) {
             let placements = cgroup::placements(procfs, *pid);
             if placements.len() > self.placements.len() {
                 (self.placements, self.usage_ms) = (placements, now_ms);
@@ -131,9 +131,9 @@ impl Watched {
     }
 
     /// A job with no process here may just be between steps, so only then is the controller asked, ever more seldom.
-    fn is_gone(&mut self, tasks: &[(u32, Claim)], now_ms: i64, usual_wait_ms: i64) -> bool {
+    fn is_gone(&mut self, procfs: &Procfs, tasks: &[(u32, Claim)], now_ms: i64, usual_wait_ms: i64) -> bool {
         let launch = &self.run.launch;
-        let has_tasks = !self.own(tasks).is_empty();
+        let has_tasks = !self.own(procfs, tasks).is_empty();
         self.life_check_wait_ms =
             if has_tasks { usual_wait_ms } else { (2 * self.life_check_wait_ms).min(LONGEST_LIFE_CHECK_WAIT_MS) };
         self.life_check_ms = after(now_ms, self.life_check_wait_ms);

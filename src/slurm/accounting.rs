@@ -94,10 +94,10 @@ impl Accounts {
             .min_by_key(distance_s)
     }
 
-    /// Returns whether the record has changed.
-    pub fn fill_in(&self, record: &mut Record) -> bool {
-        let Some(account) = self.of(&record.job) else { return false };
-        let (before, job) = (record.job.clone(), &mut record.job);
+    /// `None` if they add nothing.
+    pub fn fill_in(&self, original: &Record) -> Option<Record> {
+        let (account, mut record) = (self.of(&original.job)?, original.clone());
+        let job = &mut record.job;
         job.name.get_or_insert_with(|| account.name.clone());
         if let Some(JobRef::Task(job_id, task_id)) = account.reference {
             job.array = Some(ArrayTask { job_id, task_id });
@@ -115,7 +115,7 @@ impl Accounts {
                 node.problems.push("The node sent no final record, so this ends with its last checkpoint.".into());
             }
         }
-        record.job != before
+        (record.job != original.job).then_some(record)
     }
 }
 

@@ -46,6 +46,18 @@ pub fn all(procfs: &Procfs) -> Vec<(u32, Claim)> {
     started.filter_map(|process| Some((process.pid, daemons.get(&process.parent)?.clone()))).collect()
 }
 
+/// One host may run the slurmds of several nodes or clusters, whose job ids overlap.
+pub fn is_of(procfs: &Procfs, (pid, claim): &(u32, Claim), launch: &Launch) -> bool {
+    launch.is_named(&claim.job) && {
+        let env = procfs.environment(*pid);
+        let agrees = |name, ours: Option<&String>| env.text(name).is_none_or(|theirs| Some(&theirs) == ours);
+        // The extern step's task is root's.
+        procfs.uid(*pid).is_some_and(|uid| uid == launch.uid || uid == 0)
+            && agrees("SLURMD_NODENAME", Some(&launch.node))
+            && agrees("SLURM_CLUSTER_NAME", launch.cluster.as_ref())
+    }
+}
+
 /// What one of the job's tasks tells. `None` if it has no job environment, as the extern step's has not.
 pub fn facts(procfs: &Procfs, pid: u32, is_batch_script: bool, launch: &Launch) -> Option<JobFacts> {
     let env = procfs.environment(pid);

@@ -20,7 +20,11 @@ impl std::error::Error for Unreadable {}
 pub fn pack(document: &impl serde::Serialize) -> Result<Vec<u8>> {
     let mut json = Vec::with_capacity(1 << 14);
     serde_json::to_writer(&mut json, document)?;
-    Ok(lz4_flex::block::compress_prepend_size(&json))
+    Ok(pack_json(&json))
+}
+
+pub fn pack_json(json: &[u8]) -> Vec<u8> {
+    lz4_flex::block::compress_prepend_size(json)
 }
 
 pub fn json_of(blob: &[u8]) -> Result<Vec<u8>> {

@@ -69,7 +69,8 @@ impl Page {
     pub fn paragraph(&mut self, lead: &[(Ink, &str)], ink: Ink, text: &str) {
         let margin = " ".repeat(lead.iter().map(|(_, piece)| piece.width()).sum());
         // An option such as --cpus-per-task stays whole.
-        let options = textwrap::Options::new(WIDTH - margin.len()).word_splitter(textwrap::WordSplitter::NoHyphenation);
+        let options = textwrap::Options::new(WIDTH.saturating_sub(margin.len()))
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
         for (number, line) in textwrap::wrap(&self.clean(text), options).iter().enumerate() {
             let lead = if number == 0 { lead } else { &[(PLAIN, margin.as_str())] };
             self.line(&[lead, &[(ink, line)]].concat());

@@ -1,32 +1,36 @@
 //! Records, and the rows behind the views, the same on a node and for a cluster.
 
 pub mod charges;
+mod entry;
 mod rows;
 
-use super::packed;
+pub use entry::Entry;
+
 use super::sql::{Sql, Value, insert};
 use crate::analysis::merge;
 use crate::model::job_ref::JobRef;
 use crate::model::job_row;
 use crate::model::record::{Document, Record};
-use anyhow::{Result, anyhow};
-use std::cmp::Reverse;
+use anyhow::{Context, Result};
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 const DETAIL_TABLES: [&str; 4] = ["attempt_records", "attempt_gpus", "attempt_findings", "attempt_processes"];
 
 /// Merges records with those already there, and returns the attempts that they are of. To be called in a
 /// transaction. Storing a record again changes nothing.
-pub fn put(sql: &dyn Sql, mut records: Vec<Record>) -> Result<Vec<Record>> {
+pub fn put(sql: &dyn Sql, entries: Vec<Entry>) -> Result<Vec<Record>> {
     let (mut charges, mut attempts) = (charges::Changes::new(sql), Vec::new());
-    records
-        .sort_by_cached_key(|record| Reverse((record.job.id.len(), record.job.id.clone(), record.job.cluster.clone())));
-    while let Some(job) = records.last().map(|record| record.job.clone()) {
-        let others = records.iter().rposition(|other| (&other.job.id, &other.job.cluster) != (&job.id, &job.cluster));
-        let mut of_job = records.split_off(others.map_or(0, |at| at + 1));
+    // Shorter ids first, which for numbers is their order.
+    let mut by_job: BTreeMap<_, Vec<Entry>> = BTreeMap::new();
+    for entry in entries {
+        let job = &entry.record().job;
+        by_job.entry((job.id.len(), job.id.clone(), job.cluster.clone().unwrap_or_default())).or_default().push(entry);
+    }
+    for ((_, job_id, cluster), mut of_job) in by_job {
         let same_job = "SELECT id FROM attempts WHERE job_id = ?1 AND coalesce(cluster, '') = ?2";
-        for id in sql.integers(same_job, &[(&job.id).into(), job.cluster.as_deref().unwrap_or_default().into()])? {
-            let stored = records_of(sql, id)?;
+        for id in sql.integers(same_job, &[job_id.into(), cluster.into()])? {
+            let stored = entries_of(sql, id)?.into_iter().collect::<Result<Vec<_>>>()?;
             // An attempt whose records were dropped for room keeps its rows.
             if !stored.is_empty() {
                 of_job.extend(stored);
@@ -37,9 +41,9 @@ pub fn put(sql: &dyn Sql, mut records: Vec<Record>) -> Result<Vec<Record>> {
                 charges.remove(id)?;
             }
         }
-        for group in merge::group(of_job) {
-            let documents = group.iter().map(packed::pack).collect::<Result<Vec<_>>>()?;
-            let Some(merged) = merge::nodes(group) else { continue };
+        for mut group in merge::group(of_job) {
+            let documents: Vec<_> = group.iter_mut().map(|entry| std::mem::take(&mut entry.blob)).collect();
+            let Some(merged) = merge::nodes(group.into_iter().map(Entry::into_record).collect()) else { continue };
             let id = rows::insert_all(sql, &merged)?;
             for document in documents {
                 insert!(sql, "attempt_records", "", attempt_id: id, record: &document[..])?;
@@ -53,14 +57,14 @@ pub fn put(sql: &dyn Sql, mut records: Vec<Record>) -> Result<Vec<Record>> {
 }
 
 /// Every node's record, those of one attempt together.
-pub fn each_record(sql: &dyn Sql, mut visit: impl FnMut(Result<Record, String>) -> Result<()>) -> Result<()> {
+pub fn each_record(sql: &dyn Sql, mut visit: impl FnMut(Result<Entry>) -> Result<()>) -> Result<()> {
     // In pages, so that no read stays open for long.
     let mut after_id = 0;
     loop {
         let ids = sql.integers("SELECT id FROM attempts WHERE id > ?1 ORDER BY id LIMIT 1000", &[after_id.into()])?;
         let Some(&last_id) = ids.last() else { return Ok(()) };
         for id in ids {
-            parsed_records(sql, id)?.into_iter().try_for_each(&mut visit)?;
+            entries_of(sql, id)?.into_iter().try_for_each(&mut visit)?;
         }
         after_id = last_id;
     }
@@ -89,10 +93,10 @@ pub fn job_row(sql: &dyn Sql, attempt_id: i64) -> Result<Option<Vec<Value<'stati
     Ok(found)
 }
 
-fn parsed_records(sql: &dyn Sql, attempt_id: i64) -> Result<Vec<Result<Record, String>>> {
+fn entries_of(sql: &dyn Sql, attempt_id: i64) -> Result<Vec<Result<Entry>>> {
     let mut records = Vec::new();
     sql.each_row("SELECT record FROM attempt_records WHERE attempt_id = ?1", &[attempt_id.into()], &mut |row| {
-        records.push(Record::parse(&packed::json_of(row[0].bytes())?));
+        records.push(Entry::from_blob(row[0].bytes()).context("a record in the database"));
         Ok(())
     })?;
     Ok(records)
@@ -100,10 +104,7 @@ fn parsed_records(sql: &dyn Sql, attempt_id: i64) -> Result<Vec<Result<Record, S
 
 /// The nodes' records of one attempt.
 pub fn records_of(sql: &dyn Sql, attempt_id: i64) -> Result<Vec<Record>> {
-    parsed_records(sql, attempt_id)?
-        .into_iter()
-        .collect::<Result<_, _>>()
-        .map_err(|error| anyhow!("the database holds {error}"))
+    entries_of(sql, attempt_id)?.into_iter().map(|entry| entry.map(Entry::into_record)).collect()
 }
 
 /// The job or the array that a name stands for.
