@@ -393,3 +393,25 @@ fn the_installed_package_records_a_job() {
     assert_says(&cluster.report_file("1"), "Verdict: healthy GPU use");
     assert_says(&cluster.root("SLURMD_NODENAME=n1 gpueff doctor").succeeds(), "0 failures");
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn cpu_use_and_host_memory_come_from_the_jobs_cgroup() {
+    let cluster = Cluster::up(Setup::default());
+    cluster.root("echo 0 GPU-n1-0 set cpus=0x0f >>@/sbin/scenario-n1").succeeds();
+    let job = cluster.sbatch("-w n1 -c2 --gres=gpu:1 --wrap 'echo $$ >pid; gpuload 40 500 6'");
+    eventually("the script runs", || cluster.in_home("pid").exists());
+    // This Slurm has no cgroups, so the job is given made-up ones, which a new sampler then finds.
+    let pretend = r#"dir=/sys/fs/cgroup/slurmstepd.scope/job_1; mkdir -p $dir; echo 4-5 >$dir/cpuset.cpus.effective
+        echo anon 1073741824 >$dir/memory.stat; echo 4294967296 >$dir/memory.max
+        echo 0::/slurmstepd.scope/job_1/step_batch/user >$dir/own; mount --bind $dir/own /proc/$(cat pid)/cgroup
+        for process in /proc/[0-9]*; do ! grep -qas '^gpueff.sampler' $process/cmdline || kill -9 ${process#/proc/}; done
+        began=$(date -r pid +%s%6N)
+        while [ -d /proc/$(cat pid) ]; do echo usage_usec $((2 * ($(date +%s%6N) - began))) >$dir/new; mv $dir/new $dir/cpu.stat; sleep 0.05; done"#;
+    cluster.root(pretend).succeeds();
+    cluster.settle();
+    let record = cluster.record(&job);
+    assert_near(record["nodes"][0]["cpus_used"].clone(), 1.9, 0.25);
+    assert_says(&cluster.report_file(&job), "peak 1.0 GiB of 4.0 GiB");
+    assert_eq!(codes(&record), ["cpu_starved", "remote_cpus"]);
+}

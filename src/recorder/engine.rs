@@ -261,6 +261,9 @@ impl Engine {
     }
 
     fn is_ready_to_finish(&self, tracked: &Tracked, now_ms: i64) -> bool {
+        if tracked.end_seen_ms.is_none() || !tracked.is_located() {
+            return false;
+        }
         let is_measured = match &self.worker {
             Worker::Starting => false,
             Worker::Up { cutter, .. } => {
@@ -270,8 +273,7 @@ impl Engine {
             }
             Worker::Down => true,
         };
-        let has_all = tracked.end_seen_ms.is_some() && is_measured && !tracked.awaits_facts;
-        tracked.is_located() && (has_all || is_overdue(tracked, now_ms))
+        (is_measured && !tracked.awaits_facts) || is_overdue(tracked, now_ms)
     }
 
     /// Writes all that is due in one transaction, so that a failure leaves the engine as it was.

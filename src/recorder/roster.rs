@@ -36,7 +36,7 @@ impl Roster {
 
     /// Gives runs the GPUs that their processes turned up on.
     pub fn follow_sightings(&mut self, cutter: &Cutter, now_ms: i64) {
-        let ready = self.runs.values_mut().filter(|tracked| tracked.is_located());
+        let ready = self.runs.values_mut().filter(|tracked| tracked.is_located() && !tracked.sighted.is_empty());
         let sightings: Vec<_> = ready.map(|tracked| (tracked.run.id, std::mem::take(&mut tracked.sighted))).collect();
         for (id, gpu) in
             sightings.iter().flat_map(|(id, uuids)| uuids.iter().filter_map(|uuid| Some((*id, cutter.gpu(uuid)?))))
@@ -115,8 +115,9 @@ impl Roster {
     /// Cuts GPUs at the starts and ends that are new, in the order in which they happened.
     pub fn cut_edges(&mut self, cutter: &mut Cutter, now_ms: i64) {
         let mut edges = Vec::new();
-        let all_wanted: Vec<_> = self.runs.values().map(|tracked| self.wanted(tracked, cutter)).collect();
-        for (tracked, wanted) in self.runs.values_mut().zip(all_wanted) {
+        let changing = self.runs.values().filter(|tracked| !tracked.is_steady());
+        let all_wanted: Vec<_> = changing.map(|tracked| self.wanted(tracked, cutter)).collect();
+        for (tracked, wanted) in self.runs.values_mut().filter(|tracked| !tracked.is_steady()).zip(all_wanted) {
             tracked.watches.retain(|uuid, _| wanted.contains_key(uuid));
             for (uuid, from_ms) in wanted {
                 let watch = tracked.watches.get(&uuid);

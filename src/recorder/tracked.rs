@@ -51,6 +51,15 @@ impl Tracked {
         self.run.observed.located
     }
 
+    /// It runs, and exactly its GPUs are being measured: most runs, most of the time.
+    pub fn is_steady(&self) -> bool {
+        let is_watched = |holding: &Holding| holding.grant.uuid().is_some_and(|uuid| self.watches.contains_key(uuid));
+        self.is_located()
+            && self.run.end_ms.is_none()
+            && self.watches.len() == self.holdings.len()
+            && self.holdings.iter().all(is_watched)
+    }
+
     pub fn holding(&self, uuid: &str) -> Option<&Holding> {
         self.holdings.iter().find(|holding| holding.grant.uuid() == Some(uuid))
     }
