@@ -2,7 +2,7 @@
 
 use crate::measure::{show, show_command, time_and_memory};
 use crate::support::node::{Node, query};
-use crate::support::records::{Minute, Plan, busy, empty};
+use crate::support::records::{Minute, Plan, START_MS, busy, empty};
 use crate::support::*;
 use chrono::TimeDelta;
 use gpueff::deliver::folder;
@@ -24,6 +24,7 @@ pub fn varied_jobs(count: u32) -> impl Iterator<Item = Record> {
             },
         };
         Plan {
+            start_ms: START_MS - 380 * 86_400_000,
             model: ["NVIDIA H100", "NVIDIA A100", "NVIDIA L40S"][number as usize % 3],
             ..Plan::new(2 + number * number * 37 % 600, 1, [1, 1, 1, 1, 1, 1, 2, 4][number as usize % 8])
         }
@@ -119,7 +120,7 @@ pub fn run() {
         "usage --by month,account",
         "usage --by day",
         "usage --by finding --model h100",
-        "usage -S 2027-03-01 -E 2027-04-01",
+        "usage -S 2026-03-01 -E 2026-04-01",
         "usage --user user7",
         "jobs",
         "jobs --sort idle --finding gpu_unused",

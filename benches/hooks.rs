@@ -25,9 +25,7 @@ pub fn eight_cards() -> Node {
 }
 
 fn through_script(node: &Node, hook: &str, job: &Job) -> Command {
-    let mut script = Command::new(in_repository(&format!("{hook}.d/50-gpueff.sh")));
-    script.env_clear().envs(node.hook(hook, job).get_envs().filter_map(|(name, value)| Some((name, value?))));
-    script
+    node.hook_through(in_repository(&format!("{hook}.d/50-gpueff.sh")), job)
 }
 
 pub fn run() {

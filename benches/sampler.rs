@@ -42,7 +42,7 @@ pub fn run() {
         ("64 jobs with a process each", 64, 64),
     ];
     let nodes = cases.map(|_| eight_cards());
-    let (counted, calls) = (eight_cards(), std::cell::Cell::new(0));
+    let counted = eight_cards();
     counted.tell(&format!("driver set calls={}", counted.path("calls").display()));
     let _loads: Vec<_> = nodes
         .iter()
@@ -52,12 +52,12 @@ pub fn run() {
         .collect();
     sleep_ms(25_000);
     let before_ms = nodes.each_ref().map(|node| cpu_ms(&node.processes("")));
-    calls.set(read(counted.path("calls")).lines().count());
+    let earlier_calls = read(counted.path("calls")).lines().count();
     sleep_ms(WINDOW_S as u64 * 1000);
     let mut counts: BTreeMap<String, f64> = BTreeMap::new();
     read(counted.path("calls"))
         .lines()
-        .skip(calls.get())
+        .skip(earlier_calls)
         .for_each(|call| *counts.entry(call.into()).or_default() += 1.0 / WINDOW_S / 8.0);
     for ((node, (what, ..)), before_ms) in nodes.iter().zip(cases).zip(before_ms) {
         show(

@@ -187,9 +187,7 @@ fn a_reused_pid_is_another_process() {
         for process in /proc/[0-9]*; do case $(/bin/cat $process/comm) in gpueff) ours="$ours ${process#/proc/}" ;; esac; done 2>/dev/null
         kill -STOP $ours; kill 500; wait 500; start ""; /bin/sleep 0.1; kill -CONT $ours; /bin/sleep 1
         "$0" epilog"#;
-    let mut namespace = node.with_environment(std::process::Command::new("/usr/bin/unshare"));
-    let variables = node.hook("prolog", &node.job(1, "0"));
-    namespace.envs(variables.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut namespace = node.hook_through("/usr/bin/unshare", &node.job(1, "0"));
     namespace.args(["--pid", "--fork", "--mount-proc", "/bin/sh", "-c", script, PROGRAM]).succeeds();
     let processes = &node.record(1)["gpus"][0]["processes"];
     assert_eq!((each(processes, "pid"), each(processes, "own")), (json!([500, 500]), json!([true, false])));

@@ -1,5 +1,6 @@
 //! Root on one side and users on the other, and file systems that fail. All need root.
 
+use crate::support::mounts::{Mount, OwnHierarchy, private_mounts};
 use crate::support::node::{ALICE, BOB, FOUR_CARDS, Job, Node, signal};
 use crate::support::*;
 use nix::sys::signal::Signal;
@@ -7,7 +8,7 @@ use serde_json::json;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 fn node_with(config: &str) -> Node {
@@ -28,40 +29,6 @@ fn shell_as(uid: u32, script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.uid(uid).gid(uid).current_dir("/").args(["-c", script]);
     command
-}
-
-/// From here on, this thread and its children have mounts of their own, which end with them.
-fn private_mounts() {
-    require_root();
-    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
-    Command::new("mount").args(["--make-rprivate", "/"]).succeeds();
-}
-
-struct Mount(PathBuf);
-
-impl Mount {
-    fn tmpfs(at: &Path, options: &str) -> Self {
-        std::fs::create_dir_all(at).unwrap();
-        Command::new("mount").args(["-t", "tmpfs", "-o", options, "tmpfs"]).arg(at).succeeds();
-        Self(at.into())
-    }
-
-    /// A FUSE file system whose server never answers, as a dead file server does not.
-    fn hung(at: &Path) -> (Self, std::fs::File) {
-        use std::os::fd::AsRawFd;
-        std::fs::create_dir_all(at).unwrap();
-        let server = std::fs::File::options().read(true).write(true).open("/dev/fuse").unwrap();
-        let options = format!("fd={},rootmode=40755,user_id=0,group_id=0,allow_other", server.as_raw_fd());
-        nix::mount::mount(Some("hung"), at, Some("fuse"), nix::mount::MsFlags::empty(), Some(options.as_str()))
-            .unwrap();
-        (Self(at.into()), server)
-    }
-}
-
-impl Drop for Mount {
-    fn drop(&mut self) {
-        let _ = nix::mount::umount2(&self.0, nix::mount::MntFlags::MNT_DETACH);
-    }
 }
 
 fn fill_up(folder: &Path) {
@@ -131,8 +98,7 @@ fn links_pipes_and_odd_bytes_get_a_user_nothing() {
 fn root_never_touches_a_path_of_the_users() {
     let node = node_with("append_to_output = true");
     let (job, trace) = (alices(&node, 1).with("SLURM_JOB_STDOUT", "out"), node.path("trace"));
-    let mut traced = node.with_environment(Command::new("/usr/bin/strace"));
-    traced.envs(node.hook("prolog", &job).get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut traced = node.hook_through("/usr/bin/strace", &job);
     traced
         .args(["-f", "-e", "trace=%file,setresuid", "-o"])
         .arg(&trace)
@@ -406,4 +372,29 @@ fn doctor_gives_each_failure_its_remedy() {
         (output.status.code(), said.matches("\nFAIL").count() + said.matches("\nwarn").count()),
         (Some(1), said.matches("Remedy: ").count())
     );
+}
+
+#[test]
+#[ignore = "needs root, and a kernel with cgroup v1"]
+fn under_run_in_job_the_sampler_shares_neither_the_jobs_cgroup_nor_its_mounts() {
+    private_mounts();
+    let node = node_with("");
+    let hierarchy = OwnHierarchy::mount();
+    let step = hierarchy.folder().join("slurm/uid_4242/job_1/step_extern");
+    std::fs::create_dir_all(&step).unwrap();
+    // A node with an init of its own, on which the prolog runs in the job's cgroup and with the job's mounts.
+    let prolog = r#"echo $$ >"$STEP/cgroup.procs" && exec unshare --mount "$PROGRAM" prolog"#;
+    let init = r#"readlink /proc/1/ns/mnt >mounts_of_init && sh -c "$0" && touch prolog_returned && exec sleep 600"#;
+    let mut boot = node.hook_through("/usr/bin/unshare", &alices(&node, 1));
+    boot.args(["--pid", "--kill-child", "--mount-proc", "sh", "-c", init, prolog]);
+    let _init =
+        Owned(boot.env("PATH", "/usr/bin:/bin").env("STEP", &step).env("PROGRAM", &node.program).spawn().unwrap());
+    eventually("the worker runs", || node.path("work/prolog_returned").exists() && node.processes("").len() == 2);
+
+    assert_eq!(read(step.join("cgroup.procs")), "");
+    for pid in node.processes("") {
+        let mounts = std::fs::read_link(format!("/proc/{pid}/ns/mnt")).unwrap();
+        assert_eq!(mounts, Path::new(read(node.path("work/mounts_of_init")).trim()));
+    }
+    assert_eq!(node.epilog(&alices(&node, 1)), "");
 }

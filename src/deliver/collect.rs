@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-const RECORDS_A_BATCH: usize = 1000;
+const RECORDS_A_BATCH: usize = 2000;
 const FILES_AT_ONCE: usize = 50;
 /// Bounds the memory where records are large.
 const GPUS_AND_PROCESSES_A_BATCH: usize = 20_000;
@@ -187,7 +187,7 @@ impl Collector<'_> {
         let sql = self.database.sql();
         let since_unix_s = chrono::Utc::now().timestamp() as f64 - ACCOUNTS_LAG_S;
         for ids in
-            if self.asks_sacct { ledger::unsettled(sql, since_unix_s)? } else { Vec::new() }.chunks(RECORDS_A_BATCH / 2)
+            if self.asks_sacct { ledger::unsettled(sql, since_unix_s)? } else { Vec::new() }.chunks(RECORDS_A_BATCH / 4)
         {
             let records = ids.iter().map(|id| ledger::records_of(sql, *id)).collect::<Result<Vec<_>>>()?.concat();
             let accounts = self.ask_accounts(records.iter());

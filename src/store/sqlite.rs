@@ -100,11 +100,12 @@ fn identify(connection: &Connection) -> Result<Option<(Kind, usize)>> {
 fn migrate(connection: &Connection, kind: Kind) -> Result<()> {
     let is_new = identify(connection)?.is_none();
     if is_new {
-        // A new file has nothing to lose, and the first prolog must not wait for the disk.
-        connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA auto_vacuum = INCREMENTAL")?;
-        if kind == Kind::Node {
-            connection.execute_batch("PRAGMA journal_mode = WAL")?;
-        }
+        // A new node database has nothing to lose, and the first prolog must not wait for the disk.
+        connection.execute_batch(match kind {
+            // A tick changes a few bytes on each of several pages, and whole pages are written.
+            Kind::Node => "PRAGMA synchronous = OFF; PRAGMA page_size = 1024; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL",
+            Kind::Cluster => "PRAGMA page_size = 32768",
+        })?;
     }
     write(connection, || {
         let version = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;

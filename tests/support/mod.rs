@@ -1,6 +1,7 @@
 //! What the tests share.
 
 pub mod cluster;
+pub mod mounts;
 pub mod node;
 pub mod records;
 pub mod replays;

@@ -163,7 +163,14 @@ impl Node {
     }
 
     pub fn hook(&self, name: &str, job: &Job) -> Command {
-        let mut command = self.gpueff(name);
+        let mut command = self.hook_through(&self.program, job);
+        command.arg(name);
+        command
+    }
+
+    /// Any program, in a hook's environment.
+    pub fn hook_through(&self, program: impl AsRef<std::ffi::OsStr>, job: &Job) -> Command {
+        let mut command = self.with_environment(Command::new(program));
         command.envs(job.variables.iter().cloned());
         command
     }

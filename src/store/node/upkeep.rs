@@ -12,7 +12,7 @@ const ROWS_A_TRANSACTION: i64 = 5000;
 /// A repeated epilog is told by its run, so runs stay this much longer than their samples.
 const RUN_KEPT_MS: i64 = 86_400_000;
 /// Less than the journal takes and frees again between checkpoints is not worth giving back.
-const MOST_FREE_PAGES: i64 = 256;
+const MOST_FREE_PAGES: i64 = 1024;
 /// Of the limit, so that the next upkeep has nothing to do.
 const SHRUNK_TO: f64 = 0.9;
 
