@@ -57,27 +57,33 @@ pub fn in_folder(records: impl IntoIterator<Item = Record>) -> Node {
     node
 }
 
-fn collected(count: u32) -> Node {
+/// `collect` removes files whose names end as the spool's do, and only reads others.
+fn collected(count: u32, is_spool: bool) -> Node {
     let (node, mut bytes) = (Node::new(), 0);
+    let (suffix, fate) = if is_spool { ("final.json", "removed") } else { ("json", "kept") };
     gpueff::os::files::create_dir(&node.path("spool"), 0o755).unwrap();
     for record in varied_jobs(count) {
         let json = serde_json::to_vec(&record).unwrap();
-        std::fs::write(node.path(&format!("spool/test.{}.final.json", record.job.id)), &json).unwrap();
+        std::fs::write(node.path(&format!("spool/test.{}.{suffix}", record.job.id)), &json).unwrap();
         bytes += json.len();
     }
     nix::unistd::sync();
     let (seconds, mib) = time_and_memory(&mut node.elsewhere("collect --db c.db ../spool"));
     assert_eq!(query(&node.path("work/c.db"), "SELECT count(*) FROM jobs")[0][0], count);
+    assert_eq!(names_in(node.path("spool")).is_empty(), is_spool);
     show(
-        &format!("collect, {count} records of {:.1} KB", bytes as f64 / f64::from(count) / 1e3),
+        &format!("collect, {count} records of {:.1} KB, files {fate}", bytes as f64 / f64::from(count) / 1e3),
         format!("{seconds:.1} s, peak {mib:.0} MiB"),
     );
     node
 }
 
 pub fn collect() {
-    collected(LOADED / 10);
-    collected(LOADED);
+    collected(LOADED / 10, true);
+    collected(LOADED, true);
+    let node = collected(LOADED, false);
+    let (seconds, _) = time_and_memory(std::process::Command::new("rm").arg("-r").arg(node.path("spool")));
+    show("rm -r of those files", format!("{seconds:.1} s"));
 }
 
 /// Loading 5 million records would take a quarter of an hour, so what `jobs` and `usage` read is copied, later in time.
@@ -109,7 +115,7 @@ fn multiply(node: &Node) {
 }
 
 pub fn run() {
-    let node = collected(LOADED);
+    let node = collected(LOADED, true);
     multiply(&node);
     nix::unistd::sync();
     let by_cluster = node.elsewhere("usage --db c.db --by cluster -f json").json();

@@ -17,7 +17,9 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 
 const RECORDS_A_BATCH: usize = 2000;
-const FILES_AT_ONCE: usize = 50;
+const FILES_AT_ONCE: usize = 200;
+/// Reading and removing a file is mostly waiting, above all on a network file system.
+const FILE_THREADS: usize = 8;
 /// Bounds the memory where records are large.
 const GPUS_AND_PROCESSES_A_BATCH: usize = 20_000;
 /// For this long after its end, Slurm's accounts are asked again about a job that they did not have yet.
@@ -106,7 +108,8 @@ impl Collector<'_> {
         let writer = self.spool.map(Spool::writer_uid).transpose()?.flatten();
         let named_owners: Vec<u32> = writer.into_iter().chain([user::current_uid(), 0]).collect();
         let found_owners = writer.map_or(named_owners.clone(), |writer| vec![writer]);
-        let progress = self.progress;
+        let pool = || rayon::ThreadPoolBuilder::new().num_threads(FILE_THREADS).build();
+        let (progress, readers, removers) = (self.progress, pool()?, pool()?);
         std::thread::scope(|scope| {
             let (full, batches) = mpsc::sync_channel(0);
             scope.spawn(move || {
@@ -114,7 +117,7 @@ impl Collector<'_> {
                 let judge = |file: &RecordFile| file.judge(if file.is_found { &found_owners } else { &named_owners });
                 let verdicts = record_files
                     .chunks(FILES_AT_ONCE)
-                    .flat_map(|files| files.par_iter().map(judge).collect::<Vec<_>>());
+                    .flat_map(|files| readers.install(|| files.par_iter().map(judge).collect::<Vec<_>>()));
                 for (file, verdict) in record_files.iter().zip(verdicts) {
                     let why = match verdict {
                         Verdict::Gone => continue,
@@ -137,7 +140,11 @@ impl Collector<'_> {
                 full.send(batch).ok()
             });
             let (committed, removable) = mpsc::sync_channel::<Vec<&RecordFile>>(1);
-            let remover = scope.spawn(|| removable.into_iter().flatten().try_for_each(RecordFile::remove));
+            let remover = scope.spawn(|| {
+                removable
+                    .into_iter()
+                    .try_for_each(|files| removers.install(|| files.into_par_iter().try_for_each(RecordFile::remove)))
+            });
             for mut batch in batches {
                 let spooled = std::mem::take(&mut batch.spooled);
                 self.store(batch)?;

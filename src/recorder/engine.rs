@@ -36,6 +36,8 @@ pub enum Request {
     /// Answer with [`Engine::answer_facts`].
     AskFacts(Box<Run>),
     Checkpoint(Box<Record>),
+    /// The journal has been folded away, so the database is at its smallest.
+    Upkeep,
     Finished(RunId, Box<Record>),
 }
 
@@ -308,6 +310,7 @@ impl Engine {
         self.roster.runs.retain(|id, _| !finishing.contains(id));
         if is_checkpoint {
             self.checkpoint_ms = now_ms;
+            self.requests.push(Request::Upkeep);
         }
         Ok(())
     }

@@ -59,8 +59,11 @@ pub fn serve(errands: &Receiver<Errand>, clock: Clock, life_check_ms: i64, tell:
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
                 let tasks = LazyCell::new(|| tasks::all(&procfs));
+                // The walk is the cost, so all who still search share the one that is due.
+                let is_walk_due = watched.values().any(|job| now_ms >= job.search_ms);
                 for (id, job) in &mut watched {
-                    let facts = (now_ms >= job.search_ms).then(|| job.search(&procfs, &tasks, now_ms)).flatten();
+                    let searches = is_walk_due && job.search_ms != i64::MAX;
+                    let facts = searches.then(|| job.search(&procfs, &tasks, now_ms)).flatten();
                     let usage = (now_ms >= job.usage_ms).then(|| job.usage(&procfs, now_ms)).flatten();
                     if facts.is_some() || usage.is_some() {
                         tell(Observation::Seen(*id, facts.unwrap_or_default(), usage));

@@ -112,7 +112,7 @@ impl Script<'_> {
                         due_ms[order.card as usize] = work(&mut engine, order.card, Some(order.task))
                     }
                     Request::Finished(_, record) => return Ok(Some(*record)),
-                    Request::Checkpoint(_) => engine.store.compact_log()?,
+                    Request::Upkeep => engine.store.compact_log()?,
                     _ => {}
                 }
             }

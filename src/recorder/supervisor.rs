@@ -23,7 +23,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 
-const UPKEEP_EVERY_MS: i64 = 600_000;
+/// The engine asks sooner, unless it cannot write.
+const UPKEEP_EVERY_MS: i64 = 660_000;
 const LARGEST_LOG_BYTES: u64 = 4 << 20;
 const RETRY_MS: i64 = 1000;
 const LONGEST_IDLE_WAIT_MS: i64 = 10_000;
@@ -276,6 +277,7 @@ impl Supervisor<'_> {
             }
             Request::AskFacts(run) => drop(self.questions.send(Question::Facts(*run))),
             Request::Checkpoint(record) => self.bulletin.on_checkpoint(*record),
+            Request::Upkeep => self.upkeep_ms = 0,
             Request::Finished(id, record) => {
                 self.bulletin.on_finish(&record);
                 let _ = self.errands.send(Errand::Forget(id));

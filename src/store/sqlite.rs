@@ -83,11 +83,10 @@ fn wait_briefly(tries: i32) -> bool {
 fn identify(connection: &Connection) -> Result<Option<(Kind, usize)>> {
     connection
         .execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 0")?;
-    let (id, version, objects): (i64, u32, u32) = connection.query_row(
-        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version",
-        [],
-        |row| row.try_into(),
-    )?;
+    // In this order, tables that another process is just creating are never seen without their id.
+    let objects: u32 = connection.query_row("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0))?;
+    let id: i64 = connection.pragma_query_value(None, "application_id", |row| row.get(0))?;
+    let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
     let kind = [Kind::Node, Kind::Cluster].into_iter().find(|kind| *kind as i64 == id);
     ensure!(kind.is_some() || objects == 0, "it is not gpueff's");
     ensure!(

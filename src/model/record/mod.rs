@@ -63,10 +63,12 @@ impl Record {
             version: u32,
         }
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
-        let parsed = serde_json::from_slice::<Self>(json);
+        // Checking the whole text at once is faster than the parser's check of each string.
+        let json = str::from_utf8(json).map_err(|error| format!("not a whole record ({error})"))?;
+        let parsed = serde_json::from_str::<Self>(json);
         let version = match &parsed {
             Ok(record) => Some(record.version),
-            Err(_) => serde_json::from_slice::<Versioned>(json).ok().map(|head| head.version),
+            Err(_) => serde_json::from_str::<Versioned>(json).ok().map(|head| head.version),
         };
         match version {
             Some(version) if version > VERSION => Err(format!("a record of version {version} needs a newer gpueff")),

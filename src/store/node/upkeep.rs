@@ -11,8 +11,6 @@ use std::path::Path;
 const ROWS_A_TRANSACTION: i64 = 5000;
 /// A repeated epilog is told by its run, so runs stay this much longer than their samples.
 const RUN_KEPT_MS: i64 = 86_400_000;
-/// Less than the journal takes and frees again between checkpoints is not worth giving back.
-const MOST_FREE_PAGES: i64 = 1024;
 /// Of the limit, so that the next upkeep has nothing to do.
 const SHRUNK_TO: f64 = 0.9;
 
@@ -31,14 +29,15 @@ impl NodeStore {
         if self.used_bytes()? > retention.database_bytes {
             self.shrink((retention.database_bytes as f64 * SHRUNK_TO) as u64)?;
         }
-        while self.pragma("freelist_count")? > MOST_FREE_PAGES {
-            self.sql().run("PRAGMA incremental_vacuum(500)", &[])?;
-        }
         self.compact_log()
     }
 
     /// Moves the write-ahead log into the database. Syncs.
     pub fn compact_log(&self) -> Result<()> {
+        // Most of the log is a journal that has been folded. Pages that are given back first are not copied.
+        for _ in (0..self.pragma("freelist_count")?).step_by(500) {
+            self.sql().run("PRAGMA incremental_vacuum(500)", &[])?;
+        }
         self.sql().run("PRAGMA wal_checkpoint(PASSIVE)", &[])?;
         // The next write restarts the log and syncs its header; that must not fall to a prolog.
         Ok(self.connection.pragma_update(None, "user_version", self.pragma("user_version")?)?)
