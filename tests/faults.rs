@@ -146,6 +146,17 @@ fn a_file_switches_everything_off() {
 }
 
 #[test]
+fn a_service_that_is_switched_off_waits_and_touches_nothing() {
+    let node = Node::new();
+    std::fs::write(node.path("disabled"), "").unwrap();
+    let mut service = Owned(node.gpueff("sampler --service").spawn().unwrap());
+    sleep_ms(500);
+    assert!(service.0.try_wait().unwrap().is_none() && !node.path("state").exists());
+    std::fs::remove_file(node.path("disabled")).unwrap();
+    eventually("the service listens", || node.path("state/n1/sampler.sock").exists());
+}
+
+#[test]
 fn repeated_and_lone_hooks_each_end_in_one_record() {
     let node = Node::new();
     let job = node.job(1, "0");

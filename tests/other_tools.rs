@@ -19,7 +19,7 @@ fn textfile_of_a_running_job(node: &Node) -> String {
     let mut text = String::new();
     eventually("the load shows", || {
         text = std::fs::read_to_string(node.path("gpueff.prom")).unwrap_or_default();
-        text.contains("\"} 0.8\n")
+        text.lines().any(|line| line.starts_with("gpueff_job_gpu_utilization_ratio") && line.ends_with(" 0.8"))
     });
     jobs.iter().for_each(|job| drop(node.finish(job)));
     text
@@ -29,14 +29,14 @@ fn textfile_of_a_running_job(node: &Node) -> String {
 fn the_textfile_has_gpus_jobs_heartbeat_and_backlog() {
     let node = Node::new();
     let text = textfile_of_a_running_job(&node);
-    let gpu = r#"gpu="1",uuid="GPU-1",model="NVIDIA H100""#;
+    let (gpu, user) = (r#"gpu="1",uuid="GPU-1",model="NVIDIA H100""#, Node::user_name());
     for line in [
         format!("gpueff_gpu_utilization_ratio{{{gpu}}} 0.4"),
         "gpueff_running_jobs 2".into(),
         "gpueff_delivery_backlog 0".into(),
-        r#"account="a\"b\\?c"} 0.8"#.into(),
+        format!(r#"gpueff_job_gpu_utilization_ratio{{{gpu},job_id="1",user="{user}",account="a\"b\\?c"}} 0.8"#),
     ] {
-        assert_eq!(text.matches(&line).count(), 1, "{line} in {text}");
+        assert_eq!(text.lines().filter(|&written| written == line).count(), 1, "{line} in {text}");
     }
     node.await_no_sampler();
     let after = read(node.path("gpueff.prom"));

@@ -128,11 +128,36 @@ fn cpu_and_memory_come_from_either_version_of_cgroups() {
         root.write(&format!("sys/fs/cgroup/{controller}/slurm/uid_1/job_7/{file}"), content);
     }
     for (pid, limit_mib) in [(2, Some(4096.0)), (1, None)] {
-        let usage = cgroup::usage(&root.procfs(), &cgroup::placements(&root.procfs(), pid));
+        let usage = cgroup::usage(&root.procfs(), &cgroup::placements(&root.procfs(), pid), &mut None);
         assert_eq!(
             (usage.cpu_s, usage.memory_peak_mib, usage.memory_limit_mib, usage.cpu_set),
             (Some(2.5), Some(1024.0), limit_mib, vec![4, 5])
         );
+    }
+}
+
+#[test]
+fn host_memory_counts_shared_memory_and_peaks_between_readings_but_no_cache() {
+    let v2 = ("0::", "", ["memory.peak", "memory.current"], ["anon", "shmem"]);
+    let v1 =
+        ("3:memory:", "memory", ["memory.max_usage_in_bytes", "memory.usage_in_bytes"], ["total_rss", "total_shmem"]);
+    for (hierarchy, mount, [peak_file, charged_file], [own_key, shared_key]) in [v2, v1] {
+        let root = Root::new();
+        root.write("proc/1/cgroup", &format!("{hierarchy}/slurm/job_7/step_0\n"));
+        let (procfs, mut mark) = (root.procfs(), None);
+        let mut peak_mib = |[own, shared, cache, peak]: [u64; 4]| {
+            let write = |file, text: String| root.write(&format!("sys/fs/cgroup/{mount}/slurm/job_7/{file}"), &text);
+            write("memory.stat", format!("{own_key} {}\n{shared_key} {}\n", own << 20, shared << 20));
+            write(charged_file, ((own + shared + cache) << 20).to_string());
+            write(peak_file, (peak << 20).to_string());
+            cgroup::usage(&procfs, &cgroup::placements(&procfs, 1), &mut mark).memory_peak_mib.unwrap()
+        };
+        assert_eq!(peak_mib([100, 20, 0, 500]), 120.0, "what made an old peak is unknown");
+        assert_eq!(peak_mib([100, 20, 1000, 1120]), 120.0, "files were read");
+        assert_eq!(peak_mib([100, 20, 1000, 4000]), 3000.0, "a spike came and went");
+        assert_eq!(peak_mib([100, 20, 5000, 5120]), 120.0, "more files were read");
+        assert_eq!(peak_mib([100, 20, 0, 5130]), 130.0, "the files were removed");
+        assert_eq!(peak_mib([100, 20, 0, 5130]), 120.0);
     }
 }
 

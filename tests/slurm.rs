@@ -399,11 +399,12 @@ fn the_installed_package_records_a_job() {
 fn cpu_use_and_host_memory_come_from_the_jobs_cgroup() {
     let cluster = Cluster::up(Setup::default());
     cluster.root("echo 0 GPU-n1-0 set cpus=0x0f >>@/sbin/scenario-n1").succeeds();
-    let job = cluster.sbatch("-w n1 -c2 --gres=gpu:1 --wrap 'echo $$ >pid; gpuload 40 500 6'");
+    let last_act = "echo anon 3221225472 1<>/sys/fs/cgroup/slurmstepd.scope/job_1/memory.stat";
+    let job = cluster.sbatch(&format!("-w n1 -c2 --gres=gpu:1 --wrap 'echo $$ >pid; gpuload 40 500 6; {last_act}'"));
     eventually("the script runs", || cluster.in_home("pid").exists());
     // This Slurm has no cgroups, so the job is given made-up ones, which a new sampler then finds.
     let pretend = r#"dir=/sys/fs/cgroup/slurmstepd.scope/job_1; mkdir -p $dir; echo 4-5 >$dir/cpuset.cpus.effective
-        echo anon 1073741824 >$dir/memory.stat; echo 4294967296 >$dir/memory.max
+        echo anon 1073741824 >$dir/memory.stat; chmod 666 $dir/memory.stat; echo 4294967296 >$dir/memory.max
         echo 0::/slurmstepd.scope/job_1/step_batch/user >$dir/own; mount --bind $dir/own /proc/$(cat pid)/cgroup
         for process in /proc/[0-9]*; do ! grep -qas '^gpueff.sampler' $process/cmdline || kill -9 ${process#/proc/}; done
         began=$(date -r pid +%s%6N)
@@ -412,6 +413,6 @@ fn cpu_use_and_host_memory_come_from_the_jobs_cgroup() {
     cluster.settle();
     let record = cluster.record(&job);
     assert_near(record["nodes"][0]["cpus_used"].clone(), 1.9, 0.25);
-    assert_says(&cluster.report_file(&job), "peak 1.0 GiB of 4.0 GiB");
+    assert_says(&cluster.report_file(&job), "peak 3.0 GiB of 4.0 GiB");
     assert_eq!(codes(&record), ["cpu_starved", "remote_cpus"]);
 }

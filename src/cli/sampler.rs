@@ -10,6 +10,7 @@ use std::process::ExitCode;
 
 /// Keeps a sampler that dies at once each time from taking a core.
 const REVIVAL_PAUSE: std::time::Duration = std::time::Duration::from_secs(1);
+const SWITCH_CHECK_PAUSE: std::time::Duration = std::time::Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,8 +49,12 @@ impl Args {
             spawn::join_mounts_of_init()
                 .unwrap_or_else(|error| log::warn(error.context("cannot leave the job's mounts")));
         }
-        if file.off_switches().iter().any(|switch| switch.exists()) {
-            return Ok(());
+        while file.off_switches().iter().any(|switch| switch.exists()) {
+            if !self.service {
+                return Ok(());
+            }
+            // A service that kept exiting would be marked as failed, and stay down once it is switched on again.
+            std::thread::sleep(SWITCH_CHECK_PAUSE);
         }
         let state_dir = Config::load(file)?.state_dir();
         files::create_dir(&state_dir, 0o755)?;

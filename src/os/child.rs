@@ -1,4 +1,4 @@
-//! Commands that may hang.
+//! Waiting for other processes.
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, killpg};
@@ -45,4 +45,13 @@ pub fn successful(output: Output) -> Result<Output> {
         Some(line) => bail!("{}", line.trim_start_matches("gpueff: ")),
         None => bail!("ended with {}", output.status),
     }
+}
+
+/// Returns when a process has ended that need not be our child. Fails before Linux 5.3.
+pub fn await_end_of(pid: u32) -> Result<()> {
+    use rustix::event::{PollFd, PollFlags, poll};
+    use rustix::process::{Pid, PidfdFlags, pidfd_open};
+    let process = pidfd_open(Pid::from_raw(pid.try_into()?).context("no such pid")?, PidfdFlags::empty())?;
+    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None))?;
+    Ok(())
 }

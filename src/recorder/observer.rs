@@ -3,17 +3,21 @@
 
 use crate::model::process::Claim;
 use crate::model::run::{HostUsage, JobFacts, JobKind, Run, RunId};
+use crate::os::child;
 use crate::os::clock::Clock;
 use crate::os::procfs::Procfs;
-use crate::slurm::cgroup::{self, Placement};
+use crate::slurm::cgroup::{self, MemoryMark, Placement};
 use crate::slurm::{queue, tasks};
 use std::cell::LazyCell;
-use std::collections::BTreeMap;
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Weak};
 
 const FIRST_LOOK_MS: i64 = 30;
 const LONGEST_SEARCH_WAIT_MS: i64 = 60_000;
 const LONGEST_USAGE_WAIT_MS: i64 = 10_000;
+/// So soon after a job's start, its cgroup's memory has no history to speak of.
+const FRESH_CGROUP_MS: i64 = 10_000;
 /// A task prolog's output is a pipe, so the real file may show only after it.
 const OUTPUT_WAIT_MS: i64 = 5000;
 const LONGEST_LIFE_CHECK_WAIT_MS: i64 = 3_600_000;
@@ -23,6 +27,8 @@ const LONGEST_JOB_MS: i64 = 366 * 86_400_000;
 
 pub enum Errand {
     Watch(Box<Run>),
+    /// One of the job's steps has ended, and its cgroup may be about to go.
+    LastLook(RunId),
     Forget(RunId),
 }
 
@@ -35,6 +41,9 @@ pub enum Observation {
 struct Watched {
     run: Run,
     placements: Vec<Placement>,
+    memory_mark: Option<MemoryMark>,
+    /// Those whose end a thread waits for.
+    awaited_steps: BTreeSet<Option<String>>,
     /// CPU time in cgroups that have since been removed and made again.
     earlier_cpu_s: f64,
     last_cpu_s: f64,
@@ -45,8 +54,22 @@ struct Watched {
     alive_ms: i64,
 }
 
-/// `life_check_ms` is how often to make sure that a job still exists.
-pub fn serve(errands: &Receiver<Errand>, clock: Clock, life_check_ms: i64, tell: impl Fn(Observation)) {
+/// Runs until the sender is dropped. `life_check_ms` is how often to make sure that a job still exists.
+pub fn start(clock: Clock, life_check_ms: i64, tell: impl Fn(Observation) + Send + 'static) -> Arc<Sender<Errand>> {
+    let (sender, errands) = mpsc::channel();
+    let sender = Arc::new(sender);
+    let to_self = Arc::downgrade(&sender);
+    std::thread::spawn(move || serve(&errands, &to_self, clock, life_check_ms, tell));
+    sender
+}
+
+fn serve(
+    errands: &Receiver<Errand>,
+    to_self: &Weak<Sender<Errand>>,
+    clock: Clock,
+    life_check_ms: i64,
+    tell: impl Fn(Observation),
+) {
     let procfs = Procfs::default();
     let mut watched: BTreeMap<RunId, Watched> = BTreeMap::new();
     loop {
@@ -55,6 +78,7 @@ pub fn serve(errands: &Receiver<Errand>, clock: Clock, life_check_ms: i64, tell:
         let now_ms = clock.now_ms();
         match errand {
             Ok(Errand::Watch(run)) => drop(watched.insert(run.id, Watched::new(*run, now_ms, life_check_ms))),
+            Ok(Errand::LastLook(id)) => drop(watched.entry(id).and_modify(|job| job.usage_ms = now_ms)),
             Ok(Errand::Forget(id)) => drop(watched.remove(&id)),
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
@@ -63,7 +87,7 @@ pub fn serve(errands: &Receiver<Errand>, clock: Clock, life_check_ms: i64, tell:
                 let is_walk_due = watched.values().any(|job| now_ms >= job.search_ms);
                 for (id, job) in &mut watched {
                     let searches = is_walk_due && job.search_ms != i64::MAX;
-                    let facts = searches.then(|| job.search(&procfs, &tasks, now_ms)).flatten();
+                    let facts = searches.then(|| job.search(&procfs, &tasks, to_self, now_ms)).flatten();
                     let usage = (now_ms >= job.usage_ms).then(|| job.usage(&procfs, now_ms)).flatten();
                     if facts.is_some() || usage.is_some() {
                         tell(Observation::Seen(*id, facts.unwrap_or_default(), usage));
@@ -83,10 +107,18 @@ fn after(now_ms: i64, wait_ms: i64) -> i64 {
     (now_ms + wait_ms) / grid_ms * grid_ms
 }
 
+/// A job that runs out of memory does so in its last seconds, and its cgroup is gone before the epilog.
+fn look_again_at_end(pid: u32, id: RunId, errands: Weak<Sender<Errand>>) {
+    let _ = std::thread::Builder::new()
+        .spawn(move || child::await_end_of(pid).ok().and_then(|()| errands.upgrade()?.send(Errand::LastLook(id)).ok()));
+}
+
 impl Watched {
     fn new(run: Run, now_ms: i64, life_check_ms: i64) -> Self {
         Self {
             placements: Vec::new(),
+            memory_mark: None,
+            awaited_steps: BTreeSet::new(),
             earlier_cpu_s: 0.0,
             last_cpu_s: run.observed.host.as_ref().and_then(|host| host.cpu_s).unwrap_or(0.0),
             search_ms: now_ms + FIRST_LOOK_MS,
@@ -102,7 +134,13 @@ impl Watched {
         tasks.iter().filter(|task| tasks::is_of(procfs, task, &self.run.launch)).collect()
     }
 
-    fn search(&mut self, procfs: &Procfs, tasks: &[(u32, Claim)], now_ms: i64) -> Option<JobFacts> {
+    fn search(
+        &mut self,
+        procfs: &Procfs,
+        tasks: &[(u32, Claim)],
+        to_self: &Weak<Sender<Errand>>,
+        now_ms: i64,
+    ) -> Option<JobFacts> {
         let (launch, age_ms) = (&self.run.launch, now_ms - self.run.start_ms);
         let has_script = launch.kind == JobKind::Batch && launch.is_first_node();
         let mut found = None;
@@ -110,6 +148,10 @@ impl Watched {
             let placements = cgroup::placements(procfs, *pid);
             if placements.len() > self.placements.len() {
                 (self.placements, self.usage_ms) = (placements, now_ms);
+                self.memory_mark = (age_ms < FRESH_CGROUP_MS).then(MemoryMark::default);
+            }
+            if !self.placements.is_empty() && self.awaited_steps.insert(claim.step.clone()) {
+                look_again_at_end(*pid, self.run.id, to_self.clone());
             }
             let is_script = claim.step.as_deref() == Some("batch");
             found =
@@ -124,7 +166,7 @@ impl Watched {
 
     fn usage(&mut self, procfs: &Procfs, now_ms: i64) -> Option<HostUsage> {
         self.usage_ms = after(now_ms, ((now_ms - self.run.start_ms) / 4).clamp(100, LONGEST_USAGE_WAIT_MS));
-        let usage = cgroup::usage(procfs, &self.placements);
+        let usage = cgroup::usage(procfs, &self.placements, &mut self.memory_mark);
         if let Some(cpu_s) = usage.cpu_s {
             self.earlier_cpu_s += if cpu_s < self.last_cpu_s { self.last_cpu_s } else { 0.0 };
             self.last_cpu_s = cpu_s;

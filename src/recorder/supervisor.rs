@@ -21,6 +21,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 
 /// The engine asks sooner, unless it cannot write.
@@ -80,7 +81,7 @@ struct Supervisor<'a> {
     queue: Queue,
     bulletin: Bulletin,
     questions: Sender<Question>,
-    errands: Sender<Errand>,
+    errands: Arc<Sender<Errand>>,
     upkeep_ms: i64,
     last_error: String,
 }
@@ -147,7 +148,7 @@ fn serve_database(setup: Setup, mut held: File, master: &Master, reload: &dyn Fn
     }
 }
 
-fn start_helpers(station: &Station<Event>, setup: &Setup) -> (Sender<Question>, Sender<Errand>) {
+fn start_helpers(station: &Station<Event>, setup: &Setup) -> (Sender<Question>, Arc<Sender<Errand>>) {
     let (questions, asked) = mpsc::channel();
     let post = station.post.clone();
     std::thread::spawn(move || {
@@ -162,11 +163,8 @@ fn start_helpers(station: &Station<Event>, setup: &Setup) -> (Sender<Question>, 
             });
         }
     });
-    let (errands, given) = mpsc::channel();
-    let (post, clock) = (station.post.clone(), station.clock);
-    let life_check_ms = (12 * setup.settings.interval_ms).min(120_000);
-    std::thread::spawn(move || observer::serve(&given, clock, life_check_ms, |seen| post.send(Event::Observed(seen))));
-    (questions, errands)
+    let (post, life_check_ms) = (station.post.clone(), (12 * setup.settings.interval_ms).min(120_000));
+    (questions, observer::start(station.clock, life_check_ms, move |seen| post.send(Event::Observed(seen))))
 }
 
 /// Looking up the group may hang, so it is done aside.

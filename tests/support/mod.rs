@@ -72,7 +72,12 @@ pub fn assert_near(value: impl Into<Value>, expected: f64, tolerance: f64) {
 #[track_caller]
 pub fn assert_says(text: &str, expected: &str) {
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(words(text).contains(&words(expected)), "\"{expected}\" is not in:\n{text}");
+    let (said, wanted) = (words(text), words(expected));
+    let splits_a_number =
+        |at: usize| at > 0 && said.as_bytes().get(at - 1..=at).is_some_and(|pair| pair.iter().all(u8::is_ascii_digit));
+    let is_said =
+        said.match_indices(&wanted).any(|(at, _)| !splits_a_number(at) && !splits_a_number(at + wanted.len()));
+    assert!(is_said, "\"{expected}\" is not in:\n{text}");
 }
 
 pub fn codes(record: &Value) -> Vec<&str> {

@@ -214,7 +214,7 @@ pub struct Node {
     pub cpus: Option<u32>,
     /// Their mean use, in CPUs.
     pub cpus_used: Option<f64>,
-    /// Without the page cache.
+    /// With shared memory, and without the page cache.
     pub memory_peak_mib: Option<f64>,
     pub memory_limit_mib: Option<f64>,
     /// The job may hold more GPUs here than are listed.
