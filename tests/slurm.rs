@@ -416,3 +416,26 @@ fn cpu_use_and_host_memory_come_from_the_jobs_cgroup() {
     assert_says(&cluster.report_file(&job), "peak 3.0 GiB of 4.0 GiB");
     assert_eq!(codes(&record), ["cpu_starved", "remote_cpus"]);
 }
+
+#[test]
+#[ignore = "needs root and Slurm"]
+fn asking_slurmd_for_its_devices_touches_no_job() {
+    let cluster = Cluster::up(Setup::default());
+    // Another job's batch step at its very start: the script is written, and the socket does not listen yet.
+    let script = cluster.path("slurm/spool/n1/job00999/slurm_script");
+    std::fs::create_dir(script.parent().unwrap()).unwrap();
+    std::fs::write(&script, "").unwrap();
+    drop(std::os::unix::net::UnixListener::bind(cluster.path("slurm/spool/n1/n1_999.4294967291")).unwrap());
+    // As at sites whose files include others.
+    let split =
+        "cd ../etc; mkdir parts; for f in slurm gres; do mv $f.conf parts; echo Include parts/$f.conf >$f.conf; done";
+    cluster.root(split).succeeds();
+
+    let job = cluster.sbatch("-w n1 --gres=gpu:1 --wrap 'gpuload 40 500 60'");
+    cluster.await_state(&job, "RUNNING");
+    eventually("its GPU is known", || cluster.record(&job)["gpus"][0]["uuid"] == "GPU-n1-0");
+    let checks = cluster.root("SLURMD_NODENAME=n1 gpueff doctor").finished().stdout;
+    assert_says(&String::from_utf8_lossy(&checks), "ok mapping Slurm's 3 is GPU 3");
+    assert!(script.exists());
+    assert_eq!(cluster.log(), "");
+}

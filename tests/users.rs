@@ -350,7 +350,10 @@ fn doctor_gives_each_failure_its_remedy() {
         format!("Prolog={0}/prolog.d/*\nEpilog={0}/none/*\nPrologFlags=RunInJob", node.path("slurm").display()),
     )
     .unwrap();
-    write_script(&node.path("bin/slurmd"), "#!/bin/sh\necho 'Gres Name=gpu Type=a Count=5 File=/dev/nvidia[0-4]' >&2");
+    write_script(
+        &node.path("bin/slurmd"),
+        "#!/bin/sh\necho slurm 24.11.5; echo 'Gres Name=gpu Type=a Count=5 File=/dev/nvidia[0-4]' >&2",
+    );
     node.tell("GPU-1 set hang=1");
     node.tell("GPU-2 set without=gpm,energy");
     let output = node.gpueff("doctor").env("SLURM_CONF", node.path("slurm/slurm.conf")).finished();

@@ -150,9 +150,8 @@ fn serve_database(setup: Setup, mut held: File, master: &Master, reload: &dyn Fn
 
 fn start_helpers(station: &Station<Event>, setup: &Setup) -> (Sender<Question>, Arc<Sender<Errand>>) {
     let (questions, asked) = mpsc::channel();
-    let post = station.post.clone();
+    let (post, mut locator) = (station.post.clone(), Locator::new(setup.state_dir.clone()));
     std::thread::spawn(move || {
-        let mut locator = Locator::default();
         for question in asked {
             post.send(match question {
                 Question::Gpus(run) => {

@@ -7,7 +7,7 @@ use crate::model::run::{Allocation, JobFacts, Launch, Numbering, Slot, SlurmInst
 use crate::os::log;
 use crate::os::procfs::Procfs;
 use anyhow::Result;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// In a larger job only the first node asks the controller.
@@ -23,9 +23,9 @@ pub struct NodeSetup {
 }
 
 impl NodeSetup {
-    pub fn read(install: &SlurmInstall, node: &str) -> Self {
+    fn read(install: &SlurmInstall, node: &str, scratch: &Path) -> Self {
         Self {
-            devices: logged(DeviceList::of_node(install, node, &Procfs::default())),
+            devices: logged(DeviceList::of_node(install, node, scratch, &Procfs::default())),
             constrains_devices: logged(SlurmConf::read(Path::new(&install.conf))).map(|conf| conf.constrains_devices()),
         }
     }
@@ -115,18 +115,23 @@ fn logged<T>(result: Result<T>) -> Option<T> {
 }
 
 /// Asks slurmd and, where the node lacks the answer, the controller. Either may take seconds.
-#[derive(Default)]
 pub struct Locator {
+    scratch: PathBuf,
     kept: Option<(Instant, NodeSetup)>,
 }
 
 impl Locator {
+    pub fn new(scratch: PathBuf) -> Self {
+        Self { scratch, kept: None }
+    }
+
     pub fn locate(&mut self, launch: &Launch) -> (Allocation, JobFacts) {
         let Some(install) = launch.slurm.as_ref().filter(|_| !launch.whole_node) else {
             return (NodeSetup::without_slurm().allocation(launch, &[]), JobFacts::default());
         };
         self.kept.take_if(|(read_at, setup)| read_at.elapsed() > SETUP_KEPT || setup.devices.is_none());
-        let (_, setup) = self.kept.get_or_insert_with(|| (Instant::now(), NodeSetup::read(install, &launch.node)));
+        let read = || (Instant::now(), NodeSetup::read(install, &launch.node, &self.scratch));
+        let (_, setup) = self.kept.get_or_insert_with(read);
         let may_ask = launch.node_count <= MOST_NODES_THAT_ASK || launch.is_first_node();
         let shown = (may_ask && setup.needs_controller(launch)).then(|| logged(show_job::ask(install, launch)));
         let shown = shown.flatten().unwrap_or_default();

@@ -1,10 +1,12 @@
 //! slurmd's device list, as `slurmd -G` prints it. Slurm's GPU numbers are positions in this list.
 
 use super::commands;
+use super::decoy::Decoy;
 use crate::model::hostlist;
 use crate::model::run::{DeviceFile, SlurmInstall};
 use crate::os::procfs::Procfs;
 use anyhow::{Context, Result, ensure};
+use std::path::Path;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct DeviceList {
@@ -24,8 +26,10 @@ pub struct Device {
 }
 
 impl DeviceList {
-    pub fn of_node(install: &SlurmInstall, node: &str, procfs: &Procfs) -> Result<Self> {
-        let output = commands::run_installed(install, "slurmd", &["-G", "-N", node])?;
+    /// `scratch` is a folder that the caller has to itself.
+    pub fn of_node(install: &SlurmInstall, node: &str, scratch: &Path, procfs: &Procfs) -> Result<Self> {
+        let decoy = Decoy::of(install, scratch)?;
+        let output = commands::run_installed(&decoy.install, "slurmd", &["-G", "-N", node])?;
         let mig_minors = procfs.text("proc/driver/nvidia-caps/mig-minors").unwrap_or_default();
         Self::parse(&String::from_utf8_lossy(&output.stderr), &mig_minors).context("cannot read what slurmd -G printed")
     }

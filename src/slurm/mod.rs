@@ -5,6 +5,7 @@ pub mod allocation;
 pub mod cgroup;
 pub mod commands;
 pub mod conf;
+mod decoy;
 pub mod devices;
 pub mod hook;
 pub mod occupancy;

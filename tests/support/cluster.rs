@@ -155,7 +155,9 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("gpueff's log:\n{}", self.log());
+            let state =
+                self.root("squeue -s; tail @/sbin/scenario-*; tail -n 20 slurm-*.out ../log/slurm*.log").finished();
+            eprintln!("gpueff's log:\n{}\n{}", self.log(), String::from_utf8_lossy(&state.stdout));
         }
         self.script("down").finished();
     }

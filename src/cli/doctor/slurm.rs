@@ -139,7 +139,9 @@ fn check_mapping(
     constrains_devices: bool,
     inventory: &Inventory,
 ) {
-    let devices = match DeviceList::of_node(install, &config.node, &Default::default()) {
+    let listed =
+        |scratch: tempfile::TempDir| DeviceList::of_node(install, &config.node, scratch.path(), &Default::default());
+    let devices = match tempfile::tempdir().map_err(Into::into).and_then(listed) {
         Ok(devices) => devices,
         Err(_) if config.is_whole_node() => {
             return checks.pass("mapping", "each job is recorded with all the node's GPUs (whole_nodes)");
