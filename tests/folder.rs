@@ -71,3 +71,18 @@ fn a_folder_of_too_many_files_is_refused() {
     }
     assert_says(&node.elsewhere("report 1").fails(), "more than the limit of 100000 files");
 }
+
+#[test]
+fn a_bare_report_shows_the_job_that_is_just_ending() {
+    let listed = |id| format!("echo '{id}|{id}|me|COMPLETING|1|1|n1'");
+    let deliver = "/bin/mv ../late/* ../home/*/records";
+    // Its record comes while Slurm is asked; or later, while Slurm still lists the job before it too.
+    for squeue in [deliver.into(), format!("{}; {}; (/bin/sleep 0.3; {deliver}) >&- 2>&- &", listed(1), listed(2))] {
+        let node = Node::new();
+        save(&node.record_folder(), 1, None, START_MS);
+        save(&node.path("late"), 2, None, START_MS + DAY_MS);
+        write_script(&node.path("bin/squeue"), &format!("#!/bin/sh\n{squeue}"));
+        let shown = node.elsewhere("report -f json").json();
+        assert_eq!(shown["job"]["id"], "2", "{squeue}");
+    }
+}

@@ -51,17 +51,16 @@ impl Lookup<'_> {
     }
 
     pub fn anywhere(&self) -> Result<Document> {
-        let mut stored = self.stored()?;
-        if let Some(document) = stored.take_if(|document| self.job.is_some() && is_final(document)) {
+        if self.job.is_some()
+            && let Some(document) = self.stored()?.filter(is_final)
+        {
             return Ok(document);
         }
         let here = self.running_here()?;
         let is_all_here =
             self.job.is_some() && here.iter().any(|record| record.is_complete() && record.job.array.is_none());
         let mut queued = if is_all_here { Vec::new() } else { queue::find(self.job, user::current_uid()) };
-        if queued.iter().any(QueuedJob::is_completing) {
-            stored = self.after_epilogs(&mut queued)?;
-        }
+        let mut stored = self.after_epilogs(&mut queued)?;
         // With no name, a finished job comes before a running one.
         if let Some(document) = stored.take_if(|_| self.job.is_none() && user::current_uid() != 0) {
             return Ok(document);
@@ -138,14 +137,17 @@ impl Lookup<'_> {
         Ok(found.into_iter().rev().max_by_key(|document| (ended_at(document), nodes(document))))
     }
 
-    /// Nothing waits for a node's epilog, so `salloc` returns before its job's record is written.
+    /// Nothing waits for a node's epilog, so `salloc` returns before its job's record is written. The records are read
+    /// after Slurm was asked, or a job that ended between the two would be in neither.
     fn after_epilogs(&self, queued: &mut Vec<QueuedJob>) -> Result<Option<Document>> {
         let (began, mut asked) = (Instant::now(), Instant::now());
+        let mut awaited = queued.clone();
         loop {
             let stored = self.stored()?;
             let has_arrived = |job: &QueuedJob| matches!(&stored, Some(Document::Job(record)) if record.job.id == job.id && record.is_complete());
-            let mut completing = queued.iter().filter(|job| job.is_completing()).peekable();
-            if completing.peek().is_none() || completing.any(has_arrived) || began.elapsed() > EPILOG_WAIT {
+            let is_completing = |job: &QueuedJob| queued.iter().any(|now| now.id == job.id && now.is_completing());
+            awaited.retain(|job| is_completing(job) && !has_arrived(job));
+            if awaited.is_empty() || began.elapsed() > EPILOG_WAIT {
                 return Ok(stored);
             }
             std::thread::sleep(LOOK_EVERY);
