@@ -212,7 +212,7 @@ fn jobs_back_to_back_meet_an_exiting_sampler_and_are_all_measured() {
     let node = Node::new();
     for id in 1..=60 {
         assert_eq!(node.prolog(&node.job(id, "0")), "");
-        assert!(!node.processes("sampler").is_empty());
+        eventually("a sampler runs", || !node.processes("sampler").is_empty());
         assert_eq!(node.epilog(&node.job(id, "0")), "");
         std::thread::sleep(std::time::Duration::from_micros(u64::from(id) * 100));
     }
@@ -303,7 +303,8 @@ fn a_step_of_the_wall_clock_changes_no_figure() {
     }
     sleep_ms(1000);
     let record = node.finish(&job);
-    assert_near(record["job"]["elapsed_s"].clone(), (now_ms() - began_ms) as f64 / 1e3, 0.5);
+    let possible_s = 3.0..=(now_ms() - began_ms) as f64 / 1e3;
+    assert!(possible_s.contains(&record["job"]["elapsed_s"].as_f64().unwrap()), "{}", record["job"]);
     assert_eq!(
         (&record["gpus"][0]["util_pct"]["mean"], &record["gpus"][0]["coverage_pct"]),
         (&json!(40.0), &json!(100.0))

@@ -22,7 +22,7 @@ fn a_job_leaves_a_true_report_and_rows() {
     let (used, elapsed_s) = (&record["gpus"][0], record["job"]["elapsed_s"].as_f64().unwrap());
     assert_eq!(each(&record["gpus"], "uuid"), json!(["GPU-1", "GPU-3"]));
     assert_near(used["util_pct"]["mean"].clone(), 100.0 * busy_s / elapsed_s, 1.0);
-    let energy_j = 70.0 * elapsed_s + 500.0 * busy_s;
+    let energy_j = 70.0 * counted_s(&record) + 500.0 * busy_s;
     assert_near(used["energy_j"].clone(), energy_j, 0.01 * energy_j);
     assert_eq!((&used["memory_mib"]["peak"], &used["coverage_pct"]), (&json!(20000.0), &json!(100.0)));
     assert_eq!((&used["processes"][0]["own"], &used["processes"][0]["name"]), (&json!(true), &json!("sleep")));
@@ -233,10 +233,12 @@ fn a_running_job_can_be_reported_watched_and_exported() {
     );
     assert_eq!(node.query("SELECT state, ended_at FROM jobs"), json!([["running", null]]));
 
-    let watch = node.gpueff("watch 6 --every 200ms").stdout(Stdio::piped()).spawn().unwrap();
-    sleep_ms(500);
+    let screen = std::fs::File::create(node.path("frames")).unwrap();
+    let mut watch = node.gpueff("watch 6 --every 200ms").stdout(screen).spawn().unwrap();
+    eventually("a frame shows", || !read(node.path("frames")).is_empty());
     node.finish(&job);
-    let frames = String::from_utf8(watch.wait_with_output().unwrap().stdout).unwrap();
+    assert!(watch.wait().unwrap().success());
+    let frames = read(node.path("frames"));
     assert!(
         frames.contains("Verdict so far")
             && frames.trim_end().ends_with(read(node.path("work/gpueff-6.txt")).trim_end()),
@@ -360,4 +362,18 @@ fn a_requeued_attempt_that_had_no_prolog_is_not_taken_for_a_repeated_epilog() {
         node.query("SELECT attempt, state, coverage_pct FROM jobs ORDER BY 1"),
         json!([[0, "requeued", 100.0], [1, "ended", 0.0]])
     );
+}
+
+#[test]
+fn a_sampler_that_leaves_while_it_is_asked_spoils_no_report() {
+    let (node, socket) = (Node::new(), "state/n1/sampler.sock");
+    let job = node.job(1, "0");
+    node.start(&job);
+    node.finish(&job);
+    node.await_no_sampler();
+    let leaving = std::os::unix::net::UnixListener::bind(node.path(socket)).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| leaving.accept().and_then(|_asker| std::fs::remove_file(node.path(socket))).unwrap());
+        assert_says(&node.gpueff("report").succeeds(), "Job 1");
+    });
 }

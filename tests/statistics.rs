@@ -69,7 +69,7 @@ fn every_figure_is_measured_and_shown() {
             ("low_utilization", 0.6),
             ("reliability", 0.8),
         ] {
-            assert_near(figures["throttle_pct"][reason].clone(), 100.0 * slowed_s / elapsed_s, 3.0);
+            assert_near(figures["throttle_pct"][reason].clone(), 100.0 * slowed_s / counted_s(&record), 3.0);
         }
         assert_eq!(
             (&figures["process_count"], &figures["health"], &figures["energy_source"]),

@@ -27,13 +27,18 @@ fn at_short_path<T>(folder: &Path, socket: Socket, act: impl FnOnce(PathBuf) -> 
 
 /// Only for the holder of the sampler's lock, since it replaces the socket.
 pub fn listen(folder: &Path, socket: Socket) -> Result<UnixListener> {
+    withdraw(folder, socket);
     at_short_path(folder, socket, |path| {
-        let _ = std::fs::remove_file(&path);
         let listener = UnixListener::bind(&path)?;
         std::fs::set_permissions(&path, Permissions::from_mode(socket.mode))?;
         Ok(listener)
     })
     .with_context(|| format!("cannot listen on {}", folder.join(socket.name).display()))
+}
+
+/// Only for the holder of the sampler's lock.
+pub fn withdraw(folder: &Path, socket: Socket) {
+    let _ = std::fs::remove_file(folder.join(socket.name));
 }
 
 pub fn connect(folder: &Path, socket: Socket) -> io::Result<UnixStream> {

@@ -2,7 +2,7 @@
 
 use crate::model::record::Record;
 use crate::os::socket;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -53,8 +53,13 @@ pub(super) fn serve(listener: &UnixListener, records_of: impl Fn(u32) -> Option<
 
 /// The caller's running jobs on this node; for root, all. None where no sampler runs.
 pub fn ask(state_dir: &Path) -> Result<Vec<Record>> {
-    let Ok(stream) = socket::connect(state_dir, socket::QUERIES) else { return Ok(Vec::new()) };
-    read(stream).context("the sampler on this node did not answer; try again")
+    let connect = || socket::connect(state_dir, socket::QUERIES);
+    match connect().map(read) {
+        Ok(Ok(records)) => Ok(records),
+        Ok(Err(error)) if connect().is_ok() => Err(error.context("the sampler on this node did not answer; try again")),
+        // A sampler whose last job has just ended leaves without an answer.
+        _ => Ok(Vec::new()),
+    }
 }
 
 fn read(stream: UnixStream) -> Result<Vec<Record>> {

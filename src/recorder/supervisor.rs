@@ -131,6 +131,8 @@ fn serve_database(setup: Setup, mut held: File, master: &Master, reload: &dyn Fn
             }
         };
         if wake_ms.is_none() && !supervisor.station.has_runs() && !matches!(master, Master::Service) {
+            // The upkeep below may wait for the disk, and nobody should wait for an answer meanwhile.
+            socket::withdraw(&supervisor.setup.state_dir, socket::QUERIES);
             // A prolog commits and then tries the lock; so unlock, then look again.
             lock::release(&held)?;
             let store = &supervisor.station.engine.store;
