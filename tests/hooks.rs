@@ -12,17 +12,19 @@ fn a_job_leaves_a_true_report_and_rows() {
     let node = Node::with(FOUR_CARDS, "interval = \"1s\"");
     let job = node.job(7, "1,3");
     node.start(&job);
-    let (began_ms, load) = (now_ms(), node.work(&job, "GPU-1", "util=80 mib=20000"));
+    eventually("the GPU is read", || node.gpueff("report 7 -f json").json()["gpus"][0]["energy_j"].is_number());
+    let load = node.work(&job, "GPU-1", "util=80 mib=20000");
+    let began_ms = node.last_told_ms();
     sleep_ms(2500);
     drop(load);
-    let busy_s = 0.8 * (now_ms() - began_ms) as f64 / 1e3;
+    let busy_s = 0.8 * (node.last_told_ms() - began_ms) as f64 / 1e3;
     sleep_ms(450);
     let record = node.finish(&job);
 
     let (used, elapsed_s) = (&record["gpus"][0], record["job"]["elapsed_s"].as_f64().unwrap());
     assert_eq!(each(&record["gpus"], "uuid"), json!(["GPU-1", "GPU-3"]));
     assert_near(used["util_pct"]["mean"].clone(), 100.0 * busy_s / elapsed_s, 1.0);
-    let energy_j = 70.0 * counted_s(&record) + 500.0 * busy_s;
+    let energy_j = 70.0 * elapsed_s + 500.0 * busy_s;
     assert_near(used["energy_j"].clone(), energy_j, 0.01 * energy_j);
     assert_eq!((&used["memory_mib"]["peak"], &used["coverage_pct"]), (&json!(20000.0), &json!(100.0)));
     assert_eq!((&used["processes"][0]["own"], &used["processes"][0]["name"]), (&json!(true), &json!("sleep")));

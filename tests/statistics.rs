@@ -61,15 +61,17 @@ fn every_figure_is_measured_and_shown() {
             (&figures["ecc_errors"], &figures["pcie_replays"], &figures["xid_errors"]),
             (&json!({"corrected": 3, "uncorrected": 0}), &json!(2), &json!(0))
         );
+        // The counters are first read a moment after the start.
+        let counted_s = 100.0 / figures["throttle_pct"]["power"].as_f64().unwrap();
+        assert!((1.5..elapsed_s + 0.5).contains(&counted_s), "{counted_s} of {elapsed_s}");
         for (reason, slowed_s) in [
-            ("power", 1.0),
             ("thermal", 0.0),
             ("sync_boost", 0.2),
             ("board_limit", 0.4),
             ("low_utilization", 0.6),
             ("reliability", 0.8),
         ] {
-            assert_near(figures["throttle_pct"][reason].clone(), 100.0 * slowed_s / counted_s(&record), 3.0);
+            assert_near(figures["throttle_pct"][reason].clone(), 100.0 * slowed_s / counted_s, 0.1);
         }
         assert_eq!(
             (&figures["process_count"], &figures["health"], &figures["energy_source"]),

@@ -80,15 +80,6 @@ pub fn assert_says(text: &str, expected: &str) {
     assert!(is_said, "\"{expected}\" is not in:\n{text}");
 }
 
-/// How long the first GPU's counters were followed. A slow disk delays the first reading.
-#[track_caller]
-pub fn counted_s(record: &Value) -> f64 {
-    let elapsed_s = record["job"]["elapsed_s"].as_f64().unwrap();
-    let counted_s = elapsed_s * record["gpus"][0]["energy_coverage_pct"].as_f64().unwrap() / 100.0;
-    assert_near(counted_s, elapsed_s, 1.5);
-    counted_s
-}
-
 pub fn codes(record: &Value) -> Vec<&str> {
     record["findings"].as_array().unwrap().iter().map(|finding| finding["code"].as_str().unwrap()).collect()
 }

@@ -223,6 +223,10 @@ impl Node {
         scenario.write_all(format!("{unix_ms} {line}\n").as_bytes()).unwrap();
     }
 
+    pub fn last_told_ms(&self) -> i64 {
+        super::read(self.path("scenario")).lines().last().unwrap().split(' ').next().unwrap().parse().unwrap()
+    }
+
     /// A real process with these variables, which the driver lists on `gpu` until it is dropped.
     pub fn process(&self, variables: &[(&str, String)], gpu: &str, load: &str) -> Load<'_> {
         let process =
