@@ -1,8 +1,9 @@
 //! DCGM's figures and those beyond it, and drivers that misbehave, on the fake driver.
 
-use crate::support::node::{FOUR_CARDS, Node};
+use crate::support::node::{FOUR_CARDS, Node, signal};
 use crate::support::records::{Minute, Plan, busy};
 use crate::support::*;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 /// A job at 50% on the first GPU, with `before` said before it and `during` half-way through.
@@ -206,4 +207,27 @@ fn past_the_limit_processes_are_counted_and_the_report_says_so() {
     assert_eq!((gpu.figures.process_count, gpu.processes.len() as u64 + gpu.processes_omitted), (Some(1000), 1000));
     assert!(gpu.processes.iter().any(|process| process.peak_memory_mib == Some(70_000.0)), "the weightiest stay");
     assert_says(&records::text(&record), "744 more processes counted, but too many to keep");
+}
+
+#[test]
+fn a_counter_that_is_read_late_leaves_the_energy_right() {
+    let node = Node::new();
+    let job = node.job(1, "0");
+    node.start(&job);
+    sleep_ms(1000);
+    let load = node.work(&job, "GPU-0", "util=80 mib=100");
+    let began_ms = node.last_told_ms();
+    sleep_ms(3000);
+    // The last power reading is of the busy GPU, and the next comes well after the job's end.
+    let worker = node.processes("worker")[0];
+    signal(worker, Signal::SIGSTOP);
+    drop(load);
+    let busy_s = 0.8 * (node.last_told_ms() - began_ms) as f64 / 1e3;
+    let mut epilog = node.hook("epilog", &job).spawn().unwrap();
+    sleep_ms(400);
+    signal(worker, Signal::SIGCONT);
+    assert!(epilog.wait().unwrap().success());
+    let record = node.record(1);
+    let energy_j = 70.0 * record["job"]["elapsed_s"].as_f64().unwrap() + 500.0 * busy_s;
+    assert_near(record["gpus"][0]["energy_j"].clone(), energy_j, 0.01 * energy_j);
 }

@@ -94,6 +94,7 @@ impl<'a> Meter<'a> {
         };
         if edge {
             measuring.poll(source, now);
+            measuring.polls.note_edge(at_ms);
         } else {
             measuring.utilization.read_point(source, now);
         }

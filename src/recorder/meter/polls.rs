@@ -33,6 +33,17 @@ impl Polls {
         self.integrated_j + since_last.unwrap_or(0.0)
     }
 
+    /// From an edge to the next poll, that poll stands in the integral and not the one before, as in the slices.
+    pub fn note_edge(&mut self, edge_ms: i64) {
+        let (earlier, later) = self.polls.split_at(self.polls.partition_point(|poll| poll.at_ms < edge_ms));
+        let Some((before, after)) = earlier.last().zip(later.first()) else { return };
+        let joules = |poll: &Poll, length_ms: i64| {
+            f64::from(poll.gauges.power_w.unwrap_or(0.0)) * length_ms.clamp(0, REACH_MS) as f64 / 1e3
+        };
+        let stale_j = joules(before, after.at_ms - before.at_ms) - joules(before, edge_ms - before.at_ms);
+        self.integrated_j += joules(after, after.at_ms - edge_ms) - stale_j;
+    }
+
     /// Gives the sample its slices and the gauges' metrics.
     pub fn close(&mut self, sample: &mut Sample, edge: bool) {
         let mut at_ms = sample.start_ms;
