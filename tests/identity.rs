@@ -1,7 +1,8 @@
 //! Which GPUs a job is recorded on: UUIDs, MIG, shared cards and trespass, on the fake driver.
 
-use crate::support::node::{FOUR_CARDS, Job, Node};
+use crate::support::node::{FOUR_CARDS, Job, Node, signal};
 use crate::support::*;
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 const UNLIKE_CARDS: &str = "0 GPU-0 card name=T4 minor=0\n0 GPU-1 card name=H100 minor=1";
@@ -199,4 +200,33 @@ fn display_servers_and_mps_servers_are_not_strangers() {
         (json!([false, true, true]), vec![])
     );
     assert_eq!(each(&record["gpus"][0]["processes"], "kind"), json!(["compute", "compute", "graphics"]));
+}
+
+#[test]
+fn a_process_that_left_with_its_job_is_no_stranger_to_the_next_but_one_that_stayed_is() {
+    for (pct, stays, strangers) in [("", false, 0), ("50", false, 0), ("", true, 1)] {
+        let node = Node::new();
+        let [earlier, later] = [1, 2].map(|id| node.job(id, "0").with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", pct));
+        let load = node.work(&earlier, "GPU-0", "util=20 mib=1000");
+        node.start(&earlier);
+        if !pct.is_empty() {
+            node.start(&later);
+        }
+        // The sampler comes late to the first job's end, and only then finds its process gone.
+        let sampler = node.processes("");
+        sampler.iter().for_each(|pid| signal(*pid, Signal::SIGSTOP));
+        let _leftover = stays.then_some(load);
+        let mut epilog = Owned(node.hook("epilog", &earlier).spawn().unwrap());
+        eventually("the job has ended", || node.query("SELECT count(end_ms) FROM runs") == json!([[1]]));
+        node.prolog(&later);
+        let mut last_epilog = (!pct.is_empty()).then(|| Owned(node.hook("epilog", &later).spawn().unwrap()));
+        sleep_ms(200);
+        sampler.iter().for_each(|pid| signal(*pid, Signal::SIGCONT));
+        assert!(epilog.0.wait().unwrap().success());
+        last_epilog.iter_mut().for_each(|epilog| assert!(epilog.0.wait().unwrap().success()));
+        sleep_ms(300);
+        let gpu = &node.finish(&later)["gpus"][0];
+        assert_eq!(gpu["processes"].as_array().unwrap().len(), strangers, "{pct:?} {stays}: {gpu}");
+        assert_eq!(gpu["memory_mib"]["peak"].as_f64() >= Some(1000.0), stays, "{pct:?} {stays}: {gpu}");
+    }
 }

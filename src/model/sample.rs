@@ -84,8 +84,8 @@ pub struct ProcessSample {
     /// Its estimated part, 0 to 1, of the GPU's work, and of its memory traffic.
     pub work_part: Option<f32>,
     pub traffic_part: Option<f32>,
-    /// Whether its job holds this GPU.
-    pub entitled: bool,
+    /// Its job holds this GPU, or it may have left before the sample began.
+    pub excused: bool,
 }
 
 /// The most memory that `processes` held together at any moment from `from_ms` to `to_ms`.

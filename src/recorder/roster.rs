@@ -3,7 +3,7 @@
 use super::cutter::Cutter;
 use super::tracked::{Tracked, Watch};
 use crate::model::process::Process;
-use crate::model::run::RunId;
+use crate::model::run::{Grant, RunId};
 use crate::model::sample::Sample;
 use std::collections::BTreeMap;
 
@@ -50,16 +50,13 @@ impl Roster {
 
     /// Marks the processes that have a right to be on the GPU.
     pub fn entitle(&self, uuid: &str, sample: &mut Sample) {
-        let is_shared = || {
-            self.runs
-                .values()
-                .any(|tracked| tracked.grant_at(uuid, sample.start_ms).is_some_and(|grant| grant.is_shared()))
-        };
+        let may_be_shared =
+            self.runs.values().filter_map(|tracked| tracked.grant_at(uuid, sample.start_ms)).all(Grant::is_shared);
         for listed in sample.processes.iter_mut().flatten() {
-            listed.entitled = match self.owner(&listed.process).map(|id| &self.runs[&id]) {
+            listed.excused |= match self.owner(&listed.process).map(|id| &self.runs[&id]) {
                 Some(owner) => !owner.is_located() || owner.grant_at(uuid, sample.start_ms).is_some(),
                 // On a shared card, it may be the job of a partition that is not recorded.
-                None => listed.process.claim.is_some() && is_shared(),
+                None => listed.process.claim.is_some() && may_be_shared,
             };
         }
     }
@@ -147,5 +144,34 @@ impl Roster {
         cutter.release_unless(|uuid| {
             self.runs.values().any(|tracked| tracked.watches.get(uuid).is_some_and(|watch| !watch.closed))
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::gpu::GpuInfo;
+    use crate::model::process::{Claim, Evidence};
+    use crate::model::run::{Holding, Run};
+    use crate::model::sample::ProcessSample;
+
+    #[test]
+    fn an_unrecorded_job_is_a_stranger_only_on_a_gpu_that_is_known_to_be_held_whole() {
+        let is_excused = |parts: &[f64]| {
+            let gpu = Some(GpuInfo { uuid: "GPU-0".into(), ..GpuInfo::default() });
+            let holdings = parts.iter().map(|&part| Holding {
+                grant: Grant { gpu: gpu.clone(), allocated: true, part: Some(part), ..Grant::default() },
+                ..Holding::default()
+            });
+            let tracked = Tracked::new(Run::default(), holdings.collect(), 0);
+            let roster = Roster { runs: [(tracked.run.id, tracked)].into() };
+            let claim = Some(Claim { job: "9".into(), step: None, by: Evidence::Cgroup });
+            let process = Process { uid: Some(1), claim, ..Process::default() };
+            let listed = ProcessSample { process, ..ProcessSample::default() };
+            let mut sample = Sample { processes: Some(vec![listed]), ..Sample::default() };
+            roster.entitle("GPU-0", &mut sample);
+            sample.processes.unwrap()[0].excused
+        };
+        assert_eq!([&[][..], &[0.5], &[1.0]].map(is_excused), [true, true, false]);
     }
 }

@@ -98,7 +98,7 @@ impl Minute {
                 stays,
                 work_part: Some(1.0),
                 traffic_part: Some(1.0),
-                entitled: true,
+                excused: true,
                 ..ProcessSample::default()
             }
         };

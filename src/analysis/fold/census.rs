@@ -82,7 +82,7 @@ impl Census {
                     by_step.entry(step).or_default().push(listed);
                 }
                 &mut self.own
-            } else if grant.allocated && !listed.entitled {
+            } else if grant.allocated && !listed.excused {
                 &mut self.others
             } else {
                 continue;

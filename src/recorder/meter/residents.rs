@@ -17,6 +17,8 @@ struct Resident {
     process: Process,
     kind: ProcessKind,
     stays: Vec<Stay>,
+    /// When the driver last named it.
+    listed_ms: i64,
     /// SM and memory percentages by the driver's estimate.
     load: Option<[f32; 2]>,
 }
@@ -75,6 +77,9 @@ impl Residents {
                 listed_pid == pid && identify.started_ticks(pid).is_none_or(|ticks| Some(ticks) == started_ticks)
             };
             let listed = listing.iter().position(|listed| is_same(listed.pid)).map(|at| listing.swap_remove(at));
+            if listed.is_some() {
+                resident.listed_ms = now_ms;
+            }
             if listed
                 .is_none_or(|listed| resident.stays.last().is_some_and(|stay| stay.memory_mib != listed.memory_mib))
             {
@@ -91,8 +96,17 @@ impl Residents {
             self.sightings.push(process.clone());
             let stay = Stay { from_ms: now_ms, to_ms: STILL_THERE, memory_mib: listed.memory_mib };
             match self.residents.iter_mut().find(|resident| resident.process.key() == process.key()) {
-                Some(returned) => returned.stays.push(stay),
-                None => self.residents.push(Resident { process, kind: listed.kind, stays: vec![stay], load: None }),
+                Some(returned) => {
+                    returned.stays.push(stay);
+                    returned.listed_ms = now_ms;
+                }
+                None => self.residents.push(Resident {
+                    process,
+                    kind: listed.kind,
+                    stays: vec![stay],
+                    listed_ms: now_ms,
+                    load: None,
+                }),
             }
         }
     }
@@ -135,7 +149,8 @@ impl Residents {
                 stays,
                 work_part: self.part(resident, sample, 0),
                 traffic_part: self.part(resident, sample, 1),
-                entitled: false,
+                // A stay lasts until the listing that misses the process, which may come after the next job's start.
+                excused: resident.listed_ms < sample.start_ms,
             })
         });
         let described = self.is_listed.then(|| described.collect());
