@@ -379,3 +379,20 @@ fn a_sampler_that_leaves_while_it_is_asked_spoils_no_report() {
         assert_says(&node.gpueff("report").succeeds(), "Job 1");
     });
 }
+
+#[test]
+fn work_in_a_very_short_first_sample_is_not_taken_for_the_last_jobs() {
+    let node = Node::with(FOUR_CARDS, "interval = \"1s\"");
+    let job = node.job(1, "0");
+    // The first sample ends on the second, and the work fills its last period of the ring.
+    sleep_ms((1720 - now_ms() % 1000) as u64);
+    node.prolog(&job);
+    sleep_ms(60);
+    let load = node.work(&job, "GPU-0", "util=100 mib=900");
+    let from_ms = node.last_told_ms();
+    sleep_ms(1000);
+    drop(load);
+    let busy_s = (node.last_told_ms() - from_ms) as f64 / 1e3;
+    sleep_ms(400);
+    assert_near(node.finish(&job)["gpus"][0]["activity"]["busy_s"].clone(), busy_s, 0.1);
+}

@@ -92,11 +92,13 @@ impl<'a> Meter<'a> {
             self.next_poll_ms = next_multiple(now.node_ms, self.poll_ms);
             return None;
         };
-        if edge {
+        if edge || measuring.follows_edge {
             measuring.poll(source, now);
-            measuring.polls.note_edge(at_ms);
         } else {
             measuring.utilization.read_point(source, now);
+        }
+        if edge {
+            measuring.polls.note_edge(at_ms);
         }
         measuring.utilization.drain(source, now);
         self.residents.list(source, now.node_ms, identify);
@@ -156,8 +158,9 @@ impl Measuring {
         let mut sample =
             Sample { start_ms: std::mem::replace(&mut self.since_ms, at_ms), end_ms: at_ms, ..Sample::default() };
         self.counters.read_if_due(source, &mut sample, edge, now.node_ms, self.polls.integrated_j(now.node_ms));
+        let later_memory_mib = self.polls.latest_memory_mib();
         self.polls.close(&mut sample, edge);
-        self.utilization.close(&mut sample, std::mem::replace(&mut self.follows_edge, edge));
+        self.utilization.close(&mut sample, std::mem::replace(&mut self.follows_edge, edge), later_memory_mib);
         let length_ms = sample.length_ms();
         sample.metrics.entry(Metric::FanPct).or_default().add(source.fan_pct(), length_ms);
         sample.metrics.retain(|_, stat| stat.known_ms() > 0);

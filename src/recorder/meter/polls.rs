@@ -24,6 +24,10 @@ impl Polls {
         self.polls.push(Poll { at_ms, gauges, busy });
     }
 
+    pub fn latest_memory_mib(&self) -> Option<f32> {
+        self.polls.last()?.gauges.memory_mib
+    }
+
     /// The integral of the power readings since measuring began, by the same rule as the slices'.
     pub fn integrated_j(&self, now_ms: i64) -> f64 {
         let since_last = self

@@ -107,12 +107,12 @@ impl Utilization {
         self.depth_ms = self.depth_ms.max(entries.len() as i64 * self.period_ms()).max(oldest_age_ms);
     }
 
-    /// Fills in the utilization of the sample and of its slices.
-    pub fn close(&mut self, sample: &mut Sample, follows_edge: bool) {
+    /// Fills in the utilization of the sample and of its slices. `later_memory_mib` was read after its end.
+    pub fn close(&mut self, sample: &mut Sample, follows_edge: bool, later_memory_mib: Option<f32>) {
         let mut known = self.known_pieces(sample.start_ms, sample.end_ms);
         // The period in which a run starts may hold the last run's work. With no memory in use, it is not this one's.
-        let is_empty =
-            follows_edge && sample.slices.iter().all(|slice| slice.memory_mib.is_some_and(|mib| mib < EMPTY_MIB));
+        let mut memory_mib = sample.slices.iter().map(|slice| slice.memory_mib).chain([later_memory_mib]);
+        let is_empty = follows_edge && memory_mib.all(|mib| mib.is_some_and(|mib| mib < EMPTY_MIB));
         let echo_until_ms = sample.start_ms + self.period_ms() * 3 / 2;
         if is_empty && known.iter().all(|piece| piece.pct == 0.0 || piece.to_ms.min(sample.end_ms) <= echo_until_ms) {
             known.iter_mut().for_each(|piece| piece.pct = 0.0);
