@@ -29,29 +29,30 @@ fn through_script(node: &Node, hook: &str, job: &Job) -> Command {
 }
 
 pub fn run() {
-    show_command("an empty program", RUNS as usize, Command::new("/bin/true").env_clear());
     let node = eight_cards();
     std::os::unix::fs::symlink(PROGRAM, node.path("bin/gpueff")).unwrap();
     let mut ids = 1..;
     let mut series = |what: &str, gpus: &str, is_alone: bool, hook: &dyn Fn(&str, &Job) -> Command| {
-        let (prologs, epilogs): (Vec<f64>, Vec<f64>) = ids
-            .by_ref()
-            .take(RUNS as usize)
-            .map(|id| {
-                let job = node.job(id, gpus);
-                let prolog_ms = time_ms(&mut hook("prolog", &job));
-                sleep_ms(60);
-                let epilog_ms = time_ms(&mut hook("epilog", &job));
-                assert!(node.path(&format!("work/gpueff-{id}.txt")).exists());
-                if is_alone {
-                    node.await_no_sampler()
-                } else {
-                    sleep_ms(20)
-                }
-                (prolog_ms, epilog_ms)
-            })
-            .unzip();
+        let (mut empty, mut prologs, mut epilogs) = (Vec::new(), Vec::new(), Vec::new());
+        // Each after the same pause, since a program in a tight loop finds warmer caches.
+        let after_pause_ms = |command: &mut Command| {
+            sleep_ms(20);
+            time_ms(command)
+        };
+        for id in ids.by_ref().take(RUNS as usize) {
+            let job = node.job(id, gpus);
+            empty.push(after_pause_ms(&mut node.hook_through("/bin/true", &job)));
+            prologs.push(after_pause_ms(&mut hook("prolog", &job)));
+            sleep_ms(40);
+            epilogs.push(after_pause_ms(&mut hook("epilog", &job)));
+            assert!(node.path(&format!("work/gpueff-{id}.txt")).exists());
+            if is_alone {
+                node.await_no_sampler();
+            }
+        }
+        let (empty_ms, prolog_ms) = (quantile(&empty, 0.5), quantile(&prologs, 0.5));
         show_times(&format!("prolog, {what}"), &prologs);
+        show("  against an empty program", format!("{:.1} times its {empty_ms:.2} ms", prolog_ms / empty_ms));
         show_times(&format!("epilog, {what}"), &epilogs);
     };
     series("no other job, 1 GPU", "0", true, &|hook, job| node.hook(hook, job));
