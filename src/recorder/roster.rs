@@ -3,7 +3,7 @@
 use super::cutter::Cutter;
 use super::tracked::{Tracked, Watch};
 use crate::model::process::Process;
-use crate::model::run::{Grant, RunId};
+use crate::model::run::RunId;
 use crate::model::sample::Sample;
 use std::collections::BTreeMap;
 
@@ -13,10 +13,14 @@ pub struct Roster {
 }
 
 impl Roster {
+    fn whole_holders(&self, uuid: &str, at_ms: i64) -> impl Iterator<Item = RunId> {
+        let holds_whole =
+            move |tracked: &&Tracked| tracked.grant_at(uuid, at_ms).is_some_and(|grant| !grant.is_shared());
+        self.runs.values().filter(holds_whole).map(|tracked| tracked.run.id)
+    }
+
     fn is_held_whole_by_another(&self, id: RunId, uuid: &str, at_ms: i64) -> bool {
-        self.runs.iter().any(|(other, tracked)| {
-            *other != id && tracked.grant_at(uuid, at_ms).is_some_and(|grant| !grant.is_shared())
-        })
+        self.whole_holders(uuid, at_ms).any(|holder| holder != id)
     }
 
     /// Of two attempts of a job, the later.
@@ -50,13 +54,11 @@ impl Roster {
 
     /// Marks the processes that have a right to be on the GPU.
     pub fn entitle(&self, uuid: &str, sample: &mut Sample) {
-        let may_be_shared =
-            self.runs.values().filter_map(|tracked| tracked.grant_at(uuid, sample.start_ms)).all(Grant::is_shared);
         for listed in sample.processes.iter_mut().flatten() {
             listed.excused |= match self.owner(&listed.process).map(|id| &self.runs[&id]) {
                 Some(owner) => !owner.is_located() || owner.grant_at(uuid, sample.start_ms).is_some(),
                 // On a shared card, it may be the job of a partition that is not recorded.
-                None => listed.process.claim.is_some() && may_be_shared,
+                None => listed.process.claim.is_some() && self.whole_holders(uuid, sample.start_ms).next().is_none(),
             };
         }
     }
@@ -152,7 +154,7 @@ mod tests {
     use super::*;
     use crate::model::gpu::GpuInfo;
     use crate::model::process::{Claim, Evidence};
-    use crate::model::run::{Holding, Run};
+    use crate::model::run::{Grant, Holding, Run};
     use crate::model::sample::ProcessSample;
 
     #[test]

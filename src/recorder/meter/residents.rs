@@ -77,9 +77,6 @@ impl Residents {
                 listed_pid == pid && identify.started_ticks(pid).is_none_or(|ticks| Some(ticks) == started_ticks)
             };
             let listed = listing.iter().position(|listed| is_same(listed.pid)).map(|at| listing.swap_remove(at));
-            if listed.is_some() {
-                resident.listed_ms = now_ms;
-            }
             if listed
                 .is_none_or(|listed| resident.stays.last().is_some_and(|stay| stay.memory_mib != listed.memory_mib))
             {
@@ -96,10 +93,7 @@ impl Residents {
             self.sightings.push(process.clone());
             let stay = Stay { from_ms: now_ms, to_ms: STILL_THERE, memory_mib: listed.memory_mib };
             match self.residents.iter_mut().find(|resident| resident.process.key() == process.key()) {
-                Some(returned) => {
-                    returned.stays.push(stay);
-                    returned.listed_ms = now_ms;
-                }
+                Some(returned) => returned.stays.push(stay),
                 None => self.residents.push(Resident {
                     process,
                     kind: listed.kind,
@@ -108,6 +102,9 @@ impl Residents {
                     load: None,
                 }),
             }
+        }
+        for resident in self.residents.iter_mut().filter(|resident| resident.is_there()) {
+            resident.listed_ms = now_ms;
         }
     }
 
