@@ -29,6 +29,7 @@ fn through_script(node: &Node, hook: &str, job: &Job) -> Command {
 }
 
 pub fn run() {
+    show_command("an empty program, in a tight loop", RUNS as usize, Command::new("/bin/true").env_clear());
     let node = eight_cards();
     std::os::unix::fs::symlink(PROGRAM, node.path("bin/gpueff")).unwrap();
     let mut ids = 1..;
